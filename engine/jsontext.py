@@ -1,0 +1,47 @@
+"""JSON in and out, with one nesting limit that does not depend on the caller's stack."""
+
+import json
+from typing import Any, Literal, TypeAlias
+
+Item: TypeAlias = dict[str, Any]
+"""One message or item of a history, in its provider's own form."""
+
+DialectName: TypeAlias = Literal["responses", "chat", "anthropic"]
+
+MAX_DEPTH = 200
+
+# ASCII output carries lone surrogates and NUL through every store and socket.
+dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+_decode_prefix = json.JSONDecoder().raw_decode
+_TOO_DEEP = f"JSON is nested more than {MAX_DEPTH} levels deep"
+
+
+def parse(text: str, max_depth: int = MAX_DEPTH) -> Any:
+    """Like `json.loads`, but nesting past the limit is a `ValueError` too."""
+    text = text.strip(" \t\r\n")
+    try:
+        value, end = _decode_prefix(text)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    if end != len(text):
+        raise json.JSONDecodeError("Extra data", text, end)
+    if end > 2 * max_depth and text.count("{") + text.count("[") > max_depth:
+        check_depth(value, max_depth)
+    return value
+
+
+def check_depth(value: object, max_depth: int = MAX_DEPTH) -> None:
+    """Raise `ValueError` if `value` nests past the limit, as one that holds itself does."""
+    level: list[Any] = [[value]]
+    for _ in range(max_depth + 1):
+        inner = {
+            id(child): child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list, tuple))
+        }
+        if not inner:
+            return
+        level = list(inner.values())
+    raise ValueError(_TOO_DEEP)

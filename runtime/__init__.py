@@ -1,0 +1,1 @@
+"""An event-sourced session engine for LLM conversations."""

@@ -1,0 +1,6 @@
+"""`python -m turnfold`."""
+
+from turnfold.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="turnfold")

@@ -1,0 +1,43 @@
+"""What the driver asks of a transport: carry text, and say how the link ended."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Literal, Protocol
+
+from turnfold.engine.close import Close
+from turnfold.engine.errors import TurnfoldError
+
+
+class LinkClosed(TurnfoldError):
+    """A link ended or never opened. The engine decides what follows."""
+
+    def __init__(self, close: Close) -> None:
+        super().__init__(close)
+        self.close = close
+
+
+class Link(Protocol):
+    """One connection. One task sends while another receives."""
+
+    async def send(self, text: str) -> None:
+        """Send one request. A failure may raise `LinkClosed`, and must end `receive` too."""
+
+    async def receive(self) -> Sequence[str]:
+        """Wait for a frame, and return it with any that are ready behind it.
+
+        After the last frame, raise `LinkClosed`.
+        """
+
+
+class Transport(Protocol):
+    """A way to reach a provider. It never retries and never reads a frame's meaning."""
+
+    @property
+    def route(self) -> Literal["websocket", "http"]:
+        """A "websocket" link serves many requests. An "http" link serves one, then ends."""
+
+    def connect(self) -> AbstractAsyncContextManager[Link]:
+        """Open a link, or raise `LinkClosed`. The driver cancels the block to hang up."""
+
+    async def aclose(self) -> None:
+        """Release what outlives a link, such as a connection pool."""
