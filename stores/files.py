@@ -1,0 +1,114 @@
+"""Private, durable and locked files."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from threading import RLock
+
+from turnfold.engine.errors import StoreError
+
+if sys.platform != "win32":
+    import fcntl
+
+_locked: set[int] = set()
+_no_fork = RLock()
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """`path` with `~` expanded, and proof against a later change of directory."""
+    # Unlike Path.expanduser, this leaves a name such as ~draft alone.
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
+def require_posix() -> None:
+    """Refuse a system that lacks the locks on which ownership rests."""
+    if sys.platform == "win32":
+        raise StoreError("File stores need Linux, macOS or WSL. On Windows, use PostgreSQL.")
+
+
+def private(path: str | os.PathLike[str], flags: int) -> int:
+    """An opener whose new files only their owner can use."""
+    return os.open(path, flags, 0o600)
+
+
+def sync_file(descriptor: int) -> None:
+    """Wait until a file's contents would survive a power cut."""
+    if sys.platform == "darwin":
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # There, fsync stops at the drive's cache.
+    else:
+        os.fdatasync(descriptor)
+
+
+def sync_folder(folder: Path) -> None:
+    """Wait until the names in a folder would survive a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        (sync_file if sys.platform == "darwin" else os.fsync)(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    """Create a folder and its missing parents, each private and durable."""
+    if not folder.is_dir():
+        if not folder.parent.exists():
+            make_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def write_durably(path: Path, data: bytes, mode: str) -> None:
+    """Write or append to a private file, and wait until it would survive a power cut."""
+    with open(path, mode, opener=private) as file:
+        file.write(data)
+        file.flush()
+        sync_file(file.fileno())
+    sync_folder(path.parent)
+
+
+def lock(path: Path) -> int | None:
+    """Open or create a file for appending, and own it until `unlock`. None if it has an owner.
+
+    This is `flock`, since a POSIX lock neither excludes threads nor survives any reader in this
+    process closing the file. The owner, and only the owner, may remove the file.
+    """
+    while True:
+        with _no_fork:
+            descriptor = private(path, os.O_RDWR | os.O_CREAT | os.O_APPEND)
+            _locked.add(descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(descriptor), path.stat()):
+                    return descriptor
+        except BaseException as error:
+            unlock(descriptor)
+            if isinstance(error, BlockingIOError):
+                return None
+            raise
+        unlock(descriptor)  # Its last owner removed it between our opening and locking.
+
+
+def unlock(descriptor: int) -> None:
+    """Give up and close a file from `lock`."""
+    with suppress(OSError):
+        # Closing is not enough while a child that is about to exec has a copy.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    with _no_fork, suppress(OSError):
+        _locked.discard(descriptor)
+        os.close(descriptor)
+
+
+def _disown_in_child() -> None:
+    """Drop the copies that would keep a dead parent's sessions locked."""
+    while _locked:
+        with suppress(OSError):
+            os.close(_locked.pop())
+    _no_fork.release()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_disown_in_child
+    )

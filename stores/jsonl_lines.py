@@ -1,0 +1,61 @@
+"""Finding the records in a file that may be growing, torn, or re-saved by an editor."""
+
+import os
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from zlib import crc32
+
+from attrs import frozen
+
+from turnfold.engine.checksum import is_whole
+
+_BLOCK_SIZE = 1 << 16
+
+
+@frozen
+class Position:
+    """A place in a log: `seq` records, `offset` bytes, and the checksum of those bytes."""
+
+    seq: int = 0
+    offset: int = 0
+    crc: int = 0
+
+    def past(self, count: int, data: bytes) -> "Position":
+        """The place after a further `count` records, stored as `data`."""
+        return Position(self.seq + count, self.offset + len(data), crc32(data, self.crc))
+
+
+def blocks(
+    descriptor: int, offset: int, size: int = _BLOCK_SIZE
+) -> Iterator[tuple[list[str], bytes]]:
+    """Runs of records from `offset` on, each with its bytes. A torn last record is left out.
+
+    Only a line without its newline can be torn. Any other bad line is damage, and is handed over.
+    """
+    # Each read starts at a line, so that halves of two different writes are never joined.
+    while data := os.pread(descriptor, size, offset):
+        if end := data.rfind(b"\n") + 1:
+            data = data[:end]
+            yield _records(data, offset), data
+            offset += end
+            size = max(size // 2, _BLOCK_SIZE)
+        elif len(data) == size:
+            size *= 4
+        else:
+            records = _records(data, offset)
+            if all(map(is_whole, records)):
+                yield records, data
+            return
+
+
+def checksum(descriptor: int, length: int) -> int:
+    """The checksum of a file's first `length` bytes."""
+    crc = 0
+    for offset in range(0, length, _BLOCK_SIZE):
+        crc = crc32(os.pread(descriptor, min(_BLOCK_SIZE, length - offset), offset), crc)
+    return crc
+
+
+def _records(data: bytes, offset: int) -> list[str]:
+    text = (data if offset else data.removeprefix(BOM_UTF8)).decode("ascii", "replace")
+    return list(filter(None, map(str.strip, text.split("\n"))))

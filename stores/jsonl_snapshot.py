@@ -1,0 +1,77 @@
+"""The snapshot beside a JSONL log, and the proof that the log still begins as it did.
+
+The file has a stamp, a header and the data, a line each. The header has a checksum of the log up
+to the snapshot. The stamp says how the log looked when its last writer left it: while that still
+holds, the checksum need not be worked out again.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from zlib import crc32
+
+from turnfold.stores import jsonl_lines
+from turnfold.stores.files import private
+from turnfold.stores.jsonl_lines import Position
+from turnfold.stores.protocol import Snapshot
+
+SUFFIX = ".snapshot"
+DRAFT_SUFFIX = ".draft"
+_VERSION = 1
+_LONGEST_LINE = 200
+
+
+def load(log: Path, descriptor: int) -> tuple[Position, Snapshot] | None:
+    """The snapshot of a log and the place where it was taken, unless it is torn or stale."""
+    with suppress(OSError, ValueError), log.with_suffix(SUFFIX).open("rb") as file:
+        stamp, header = file.readline(_LONGEST_LINE), file.readline(_LONGEST_LINE)
+        seq, offset, crc = map(int, header.split()[1:4])
+        position = Position(seq, offset, crc)
+        data = file.read(max(os.fstat(file.fileno()).st_size - file.tell(), 0))
+        status = os.fstat(descriptor)
+        if header != _header(position, data) or offset > status.st_size:
+            return None
+        if stamp == _stamp(status) or crc == jsonl_lines.checksum(descriptor, offset):
+            return position, Snapshot(seq, data.decode("ascii"))
+    return None
+
+
+def save(log: Path, descriptor: int, position: Position, snapshot: Snapshot) -> None:
+    """Replace the snapshot of a log that ends at `position`."""
+    data = snapshot.data.encode()
+    draft, path = log.with_suffix(DRAFT_SUFFIX), log.with_suffix(SUFFIX)
+    try:
+        with open(draft, "wb", opener=private) as file:
+            file.writelines([_fresh_stamp(descriptor), _header(position, data), data])
+        path.unlink(missing_ok=True)  # Renaming over a file makes ext4 write the new one out.
+        draft.rename(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def restamp(log: Path, descriptor: int) -> None:
+    """Vouch that the log has only been appended to since its snapshot."""
+    with log.with_suffix(SUFFIX).open("r+b", buffering=0) as file:
+        if os.pread(file.fileno(), _LONGEST_LINE, 0).startswith(_stamp(os.fstat(descriptor))):
+            return
+        file.write(_fresh_stamp(descriptor))
+
+
+def _header(position: Position, data: bytes) -> bytes:
+    fields = b"%d %d %d %d" % (_VERSION, position.seq, position.offset, position.crc)
+    return b"%b %d\n" % (fields, crc32(data, crc32(fields)))
+
+
+def _fresh_stamp(descriptor: int) -> bytes:
+    # File times are coarse. Setting this one back a little makes even an edit within the same
+    # tick of the clock change it.
+    status = os.fstat(descriptor)
+    with suppress(PermissionError):
+        os.utime(descriptor, ns=(status.st_atime_ns, status.st_mtime_ns - 1))
+    return _stamp(os.fstat(descriptor))
+
+
+def _stamp(status: os.stat_result) -> bytes:
+    fields = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return b"%020d %020d %020d %020d\n" % fields

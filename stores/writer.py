@@ -1,0 +1,86 @@
+"""The rules that a writer keeps whatever it writes to."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from turnfold.engine.errors import StoreError
+from turnfold.stores.protocol import Snapshot
+
+
+class CheckedWriter(ABC):
+    """A `Writer` that checks each append and, once one has failed, accepts no other."""
+
+    set_aside: str | None = None
+
+    def __init__(self, session: str, last: int) -> None:
+        self._session = session
+        self._last = last
+        self._process = os.getpid()
+        self._closed = False
+        self._failed = False
+
+    def load_snapshot(self) -> Snapshot | None:
+        """The last snapshot saved, if it still belongs to this log."""
+        self._require_ownership()
+        return self._load_snapshot()
+
+    def read(self, after: int = 0) -> Iterator[str]:
+        """The records that follow number `after`."""
+        self._require_ownership()
+        return self._read(max(after, 0)) if after < self._last else iter(())
+
+    def append(self, first: int, records: Sequence[str], *, sync: bool) -> None:
+        """Add all of `records` or none. Fail unless `first` is the next free number."""
+        self._require_ownership()
+        if self._failed:
+            raise self._refusal("an earlier append failed")
+        self._failed = True  # Until proved otherwise, so that an interrupt counts too.
+        if first != self._last + 1:
+            raise self._refusal(f"the next record is number {self._last + 1}, not {first}")
+        for record in records:
+            if not record or not record.isascii() or "\n" in record:
+                raise self._refusal("a record must be one line of ASCII")
+        if records or (sync and self._last):
+            self._append(records, sync)
+        self._last += len(records)
+        self._failed = False
+
+    def save_snapshot(self, snapshot: Snapshot) -> None:
+        """Replace the snapshot, if that can be done."""
+        fits = 0 < snapshot.seq == self._last and snapshot.data.isascii()
+        if fits and self._is_owner() and not self._failed:
+            with suppress(StoreError, OSError):
+                self._save_snapshot(snapshot)
+
+    def close(self) -> None:
+        """Give up ownership. Closing twice is harmless."""
+        if self._is_owner():
+            self._closed = True
+            self._release()
+
+    def _is_owner(self) -> bool:
+        return not self._closed and self._process == os.getpid()
+
+    def _require_ownership(self) -> None:
+        if not self._is_owner():
+            raise self._refusal("its writer is closed, or belongs to the parent of this process")
+
+    def _refusal(self, cause: str) -> StoreError:
+        return StoreError(f"Session {self._session!r:.80} cannot go on: {cause}. Open it again.")
+
+    @abstractmethod
+    def _load_snapshot(self) -> Snapshot | None: ...
+
+    @abstractmethod
+    def _read(self, after: int) -> Iterator[str]: ...
+
+    @abstractmethod
+    def _append(self, records: Sequence[str], sync: bool) -> None: ...
+
+    @abstractmethod
+    def _save_snapshot(self, snapshot: Snapshot) -> None: ...
+
+    @abstractmethod
+    def _release(self) -> None: ...
