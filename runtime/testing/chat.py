@@ -1,0 +1,173 @@
+"""The frames of Chat Completions, and the histories that it refuses."""
+
+from collections.abc import Iterator, Sequence
+
+from turnfold.engine.jsontext import Item
+from turnfold.testing.dialect import (
+    CREATED_AT,
+    Draft,
+    Frame,
+    Invalid,
+    Piece,
+    check_length,
+    content_of,
+    needs_reasoning,
+    openai_error,
+    require,
+    split,
+    text_of,
+)
+from turnfold.testing.request import Result, Said
+from turnfold.testing.steps import Compact, Incomplete, Say
+
+DONE = Frame("[DONE]")
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+
+error_body = error_event = openai_error
+
+
+def items_of(body: Item) -> Sequence[Item]:
+    """The messages."""
+    return body.get("messages") or []
+
+
+def said_in(item: Item) -> Iterator[Said]:
+    """The user's text or the tool result that a message is."""
+    if item.get("role") == "user":
+        yield text_of(item.get("content"))
+    elif item.get("role") == "tool":
+        yield Result(item.get("tool_call_id", ""), text_of(item.get("content")))
+
+
+def check(body: Item) -> None:
+    """Raise `Invalid` unless every call has its one result, straight after it."""
+    require(body, "model", "messages")
+    _check_not_empty(body["messages"], "messages")
+    if not isinstance(body.get("stream_options") or {}, dict):
+        raise Invalid("Invalid type for 'stream_options': expected an object.")
+    asked: list[str] = []
+    waiting: set[str] = set()
+    for index, message in enumerate(body["messages"]):
+        where = f"messages[{index}]."
+        if message.get("role") not in _ROLES:
+            raise Invalid(f"Invalid value: {message.get('role')!r}.", param=f"{where}role")
+        if message["role"] != "tool":
+            _check_answered(asked, waiting)
+            asked = _calls_in(message, where)
+            waiting = set(asked)
+            continue
+        require(message, "tool_call_id", "content", within=where)
+        if (call_id := message["tool_call_id"]) in waiting:
+            waiting.remove(call_id)
+        elif call_id in asked:
+            raise _duplicate(call_id, where)
+        else:
+            raise Invalid(
+                "Invalid parameter: messages with role 'tool' must be a response to a preceeding"
+                " message with 'tool_calls'.",
+                param=f"{where}role",
+            )
+    _check_answered(asked, waiting)
+
+
+def _calls_in(message: Item, where: str) -> list[str]:
+    if (calls := message.get("tool_calls")) is None:
+        if message["role"] != "assistant":
+            require(message, "content", within=where)
+        return []
+    _check_not_empty(calls, f"{where}tool_calls")
+    ids: dict[str, None] = {}
+    for index, call in enumerate(calls):
+        require(call, "id", within=f"{where}tool_calls[{index}].")
+        check_length(call["id"], 40, f"{where}tool_calls[{index}].id")
+        if call["id"] in ids:
+            raise _duplicate(call["id"], where)
+        if needs_reasoning(call["id"]) and not message.get("reasoning_content"):
+            raise Invalid("The `reasoning_content` in the thinking mode must be passed back.")
+        ids[call["id"]] = None
+    return list(ids)
+
+
+def _duplicate(call_id: str, where: str) -> Invalid:
+    return Invalid(f"Duplicate value for 'tool_call_id' of {call_id} in {where[:-1]}.")
+
+
+def _check_not_empty(array: Sequence[Item], param: str) -> None:
+    if not array:
+        raise Invalid(
+            f"Invalid '{param}': empty array. Expected an array with minimum length 1, but got an"
+            " empty array instead.",
+            param=param,
+            code="empty_array",
+        )
+
+
+def _check_answered(asked: list[str], waiting: set[str]) -> None:
+    if waiting:
+        raise Invalid(
+            "An assistant message with 'tool_calls' must be followed by tool messages responding"
+            " to each 'tool_call_id'. The following tool_call_ids did not have response messages: "
+            + ", ".join(call_id for call_id in asked if call_id in waiting),
+            param="messages",
+        )
+
+
+def stream(draft: Draft) -> Iterator[Piece]:
+    """The chunks of a completion, and `[DONE]`."""
+    body = draft.request.body
+    head = {"id": f"chatcmpl-{draft.token}", "created": CREATED_AT, "model": body["model"]}
+
+    def chunk(delta: Item, finish_reason: str | None = None) -> Item:
+        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+        return {**head, "object": "chat.completion.chunk", "choices": [choice]}
+
+    message: Item = {"role": "assistant", "content": None}
+    yield chunk(dict(message))
+    yield "created"
+    for piece in _deltas(draft, message):
+        yield chunk(piece) if isinstance(piece, dict) else piece
+    finish = "tool_calls" if "tool_calls" in message else "stop"
+    if isinstance(draft.step, Incomplete):
+        finish = "content_filter" if draft.step.reason == "content_filter" else "length"
+    tokens_in, tokens_out = draft.usage()
+    usage = {
+        "prompt_tokens": tokens_in,
+        "completion_tokens": tokens_out,
+        "total_tokens": tokens_in + tokens_out,
+    }
+    choice = {"index": 0, "message": message, "finish_reason": finish}
+    draft.whole = {**head, "object": "chat.completion", "choices": [choice], "usage": usage}
+    yield "terminal"
+    yield chunk({}, finish)
+    if (body.get("stream_options") or {}).get("include_usage"):
+        yield chunk({}) | {"choices": [], "usage": usage}
+    yield DONE
+
+
+def _deltas(draft: Draft, message: Item) -> Iterator[Piece]:
+    """Stream the parts, and gather them in `message`."""
+    for index, part, cut in draft.parts():
+        if isinstance(part, Compact):
+            continue
+        if part.reasoning:
+            message["reasoning_content"] = message.get("reasoning_content", "") + part.reasoning
+            yield from ({"reasoning_content": delta} for delta in split(part.reasoning))
+        content, deltas = content_of(part, cut)
+        if isinstance(part, Say):
+            message["content"] = (message["content"] or "") + content
+            for delta in deltas:
+                yield {"content": delta}
+                yield "text"
+            continue
+        calls = message.setdefault("tool_calls", [])
+        call_id = draft.id_for("call", index, part.reasoning) if part.id is None else part.id
+        call = {"id": call_id, "type": "function"}
+        function = {"name": part.name, "arguments": ""}
+        yield "before_call"
+        yield {"tool_calls": [{"index": len(calls), **call, "function": function}]}
+        for delta in deltas:
+            yield {"tool_calls": [{"index": len(calls), "function": {"arguments": delta}}]}
+            yield "call"
+        calls.append({**call, "function": function | {"arguments": content}})
+        yield "after_call"

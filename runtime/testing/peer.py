@@ -1,0 +1,261 @@
+"""One TCP connection to the simulated provider: HTTP requests, or an upgrade to a WebSocket."""
+
+import asyncio
+import math
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from http.client import responses as phrases
+from typing import cast
+
+import h11
+from attrs import Factory, frozen
+from wsproto import ConnectionState, ConnectionType, WSConnection
+from wsproto import events as ws
+from wsproto.utilities import RemoteProtocolError
+
+from turnfold.testing.connection import END_OF_BODY, Connection
+from turnfold.testing.core import PATHS, Core, refusal
+from turnfold.testing.dialect import Frame
+from turnfold.testing.faults import Drop, Error, Refuse, Stall
+from turnfold.testing.request import Handshake
+
+# A reset can destroy what the client has not read yet, and a test wants that read.
+_GRACE_BEFORE_RESET = 0.02
+_CLOSE_TIMEOUT = 1.0
+_EVENT_STREAM = [("content-type", "text/event-stream; charset=utf-8")]
+
+
+@frozen
+class Site:
+    """What the connections of one server share."""
+
+    core: Core
+    live: dict[Connection, None]
+    ping_interval: float | None
+    ping_timeout: float
+    peers: "set[Peer]" = Factory(set)
+
+
+class Peer(asyncio.Protocol):
+    """Carries bytes between a client and a `Connection`."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._loop = asyncio.get_running_loop()
+        self._number = next(site.core.connection_numbers)
+        self._http = h11.Connection(h11.SERVER)
+        self._websocket: WSConnection | None = None
+        self._connection: Connection | None = None
+        self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
+        self._body: list[bytes] = []
+        self._message: list[str] = []
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._socket = transport.get_extra_info("socket")
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        self._site.peers.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._site.peers.discard(self)
+        self._detach()
+
+    def data_received(self, data: bytes) -> None:
+        if self._websocket:
+            self._read_websocket(self._websocket, data)
+        else:
+            self._http.receive_data(data)
+            self._read_http()
+
+    def reset(self) -> None:
+        """End with a TCP reset."""
+        with suppress(OSError):  # the client may have gone first
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self._transport.abort()
+
+    def _after(self, seconds: float | None, action: Callable[[], None]) -> None:
+        """Set the action's timer, or with None clear it."""
+        if timer := self._timers.pop(action, None):
+            timer.cancel()
+        if seconds is not None and seconds < math.inf:
+            self._timers[action] = self._loop.call_later(seconds, action)
+
+    def _attach(self, via: Handshake) -> Connection:
+        self._connection = Connection(self._site.core, via, self._loop.time(), self._wake)
+        self._site.live[self._connection] = None
+        return self._connection
+
+    def _detach(self) -> None:
+        for action in list(self._timers):
+            self._after(None, action)
+        if self._connection:
+            del self._site.live[self._connection]
+            self._connection = None
+
+    def _wake(self) -> None:
+        self._loop.call_soon_threadsafe(self._pump)
+
+    def _pump(self) -> None:
+        if not (connection := self._connection):
+            return
+        frames = connection.poll(self._loop.time())
+        self._after(connection.wake_at - self._loop.time(), self._pump)
+        self._write(frames)
+        match ending := connection.ending:
+            case Drop(code=None | 1006):
+                self._detach()
+                self._after(_GRACE_BEFORE_RESET if frames else 0, self.reset)
+            case Drop(code=int(code)) if self._websocket:
+                self._detach()
+                self._transport.write(self._websocket.send(ws.CloseConnection(code, ending.reason)))
+                self._after(_CLOSE_TIMEOUT, self._transport.close)
+            case Drop():
+                self._start_stream()
+                self._finish_exchange(keep_alive=ending is END_OF_BODY)
+            case Refuse():
+                self._answer(ending)
+
+    def _write(self, frames: list[Frame]) -> None:
+        if not frames:
+            return
+        if websocket := self._websocket:
+            self._transport.write(b"".join(websocket.send(_message(frame)) for frame in frames))
+        else:
+            self._start_stream()
+            self._send(h11.Data(b"".join(map(_server_sent_event, frames))))
+
+    def _read_http(self) -> None:
+        try:
+            while not self._transport.is_closing():
+                match event := self._http.next_event():
+                    case h11.Request():
+                        self._head, self._body = event, []
+                        if self._http.they_are_waiting_for_100_continue:
+                            self._send(h11.InformationalResponse(status_code=100, headers=[]))
+                    case h11.Data():
+                        self._body.append(event.data)
+                    case h11.EndOfMessage():
+                        self._route(self._head)
+                    case _:
+                        return
+        except h11.RemoteProtocolError:
+            self._transport.close()
+
+    def _route(self, head: h11.Request) -> None:
+        core, path = self._site.core, head.target.decode()
+        headers: dict[str, str] = {}
+        for name, value in head.headers:
+            earlier = f"{headers[name.decode()]}, " if name.decode() in headers else ""
+            headers[name.decode()] = earlier + value.decode("latin-1")
+        upgrade = headers.get("upgrade", "").lower() == "websocket"
+        bare_path = path.partition("?")[0].rstrip("/")
+        dialect = next((name for name, end in PATHS.items() if bare_path.endswith(end)), None)
+        if dialect is None or not (dialect == "responses" if upgrade else head.method == b"POST"):
+            message = f"Invalid URL ({head.method.decode()} {bare_path})"
+            self._answer(refusal("responses", Error(None, status=404, message=message)))
+            return
+        via = Handshake(self._number, "websocket" if upgrade else "http", dialect, path, headers)
+        fault = core.greet(via) if upgrade else None
+        if refused := fault if isinstance(fault, Refuse) else core.authorize(via):
+            self._answer(refused)
+        elif isinstance(fault, Stall):
+            self._after(fault.seconds, lambda: self._upgrade(via))
+        elif upgrade:
+            self._upgrade(via, fault if isinstance(fault, Drop) else None)
+        else:
+            self._attach(via).receive(b"".join(self._body), self._loop.time())
+            self._pump()
+
+    def _send(self, event: h11.Event) -> None:
+        self._transport.write(self._http.send(event) or b"")
+
+    def _start_stream(self) -> None:
+        if self._http.our_state is h11.SEND_RESPONSE:
+            self._send(h11.Response(status_code=200, reason="OK", headers=_EVENT_STREAM))
+
+    def _answer(self, answer: Refuse) -> None:
+        body = _encode(answer.body)
+        headers = [*answer.headers.items(), ("content-length", str(len(body)))]
+        reason = phrases.get(answer.status, "Unknown")
+        self._send(h11.Response(status_code=answer.status, reason=reason, headers=headers))
+        if self._head.method != b"HEAD":
+            self._send(h11.Data(body))
+        self._finish_exchange(keep_alive=True)
+
+    def _finish_exchange(self, keep_alive: bool) -> None:
+        self._detach()
+        self._send(h11.EndOfMessage())
+        if keep_alive and self._http.our_state is self._http.their_state is h11.DONE:
+            self._http.start_next_cycle()
+            self._loop.call_soon(self._read_http)
+        else:
+            self._transport.close()
+
+    def _upgrade(self, via: Handshake, drop: Drop | None = None) -> None:
+        websocket = WSConnection(ConnectionType.SERVER)
+        try:
+            websocket.initiate_upgrade_connection(list(self._head.headers), self._head.target)
+        except RemoteProtocolError as error:
+            self._answer(Refuse(400, body=str(error)))
+            return
+        next(websocket.events())
+        self._transport.write(websocket.send(ws.AcceptConnection()))
+        self._websocket = websocket
+        connection = self._attach(via)
+        self._after(self._site.ping_interval, self._ping)
+        if drop:
+            connection.ending = drop
+            self._pump()
+
+    def _read_websocket(self, websocket: WSConnection, data: bytes) -> None:
+        if websocket.state is ConnectionState.CLOSED or self.reset in self._timers:
+            return
+        if self._connection and self._connection.ending:
+            return  # a dead peer answers nothing
+        websocket.receive_data(data)
+        for event in websocket.events():
+            if isinstance(event, ws.CloseConnection):
+                self._detach()
+                if websocket.state in (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING):
+                    self._transport.write(websocket.send(event.response()))
+                self._transport.close()
+            elif not self._connection or self._connection.ending:
+                continue
+            elif isinstance(event, ws.Ping):
+                self._transport.write(websocket.send(event.response()))
+            elif isinstance(event, ws.Pong):
+                self._after(None, self._miss_pong)
+                self._after(self._site.ping_interval, self._ping)
+            elif isinstance(event, ws.TextMessage):
+                self._message.append(event.data)
+                if event.message_finished:
+                    text, self._message = "".join(self._message), []
+                    self._connection.receive(text, self._loop.time())
+                    self._pump()
+            else:
+                self._connection.drop(Drop(code=1003, reason="send text frames"))
+
+    def _ping(self) -> None:
+        if self._websocket and self._connection and not self._connection.ending:
+            self._transport.write(self._websocket.send(ws.Ping()))
+            self._after(self._site.ping_timeout, self._miss_pong)
+
+    def _miss_pong(self) -> None:
+        if self._connection and not self._connection.ending:
+            self._connection.drop(Drop(code=1011, reason="keepalive ping timeout"))
+
+
+def _encode(data: str | bytes) -> bytes:
+    return data.encode(errors="backslashreplace") if isinstance(data, str) else data
+
+
+def _message(frame: Frame) -> ws.Event:
+    data = frame.data
+    return ws.TextMessage(data) if isinstance(data, str) else ws.BytesMessage(bytearray(data))
+
+
+def _server_sent_event(frame: Frame) -> bytes:
+    name = _encode(f"event: {frame.event}\n") if frame.event else b""
+    return name + b"data: " + _encode(frame.data).replace(b"\n", b"\ndata: ") + b"\n\n"

@@ -1,0 +1,136 @@
+"""What the simulated provider saw, for scripts to read and tests to assert on."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from attrs import field, frozen
+
+from turnfold.engine.jsontext import DialectName, Item
+
+Route: TypeAlias = Literal["websocket", "http"]
+
+
+class Result(NamedTuple):
+    """A tool's result, as the model received it."""
+
+    call_id: str
+    output: str
+
+
+Said: TypeAlias = str | Result
+"""What the client's side adds to a conversation: a user's text or a result."""
+
+
+@frozen(eq=False, repr=False)
+class History:
+    """New items behind an earlier history, so that extending one costs only what is new."""
+
+    earlier: "History | None" = None
+    items: tuple[Item, ...] = ()
+    said: tuple[Said, ...] = ()
+    length: int = 0
+    results_since_user: int = 0
+
+    def extend(self, items: tuple[Item, ...], said: tuple[Said, ...] = ()) -> "History":
+        """This history and then `items`, in which the client `said` these things."""
+        results = self.results_since_user
+        for entry in said:
+            results = results + 1 if isinstance(entry, Result) else 0
+        return History(self, items, said, self.length + len(items), results)
+
+    def stretches(self) -> "list[History]":
+        """Every extension, the oldest first."""
+        stretches = [self]
+        while earlier := stretches[-1].earlier:
+            stretches.append(earlier)
+        return stretches[::-1]
+
+    def all_items(self) -> list[Item]:
+        """The items of every extension."""
+        return [item for stretch in self.stretches() for item in stretch.items]
+
+
+@frozen
+class Handshake:
+    """How a client opened a connection. Header names are in lower case."""
+
+    connection: int
+    """Counts from 1, over WebSocket and HTTP connections together."""
+    route: Route
+    dialect: DialectName
+    path: str = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+
+
+@frozen(eq=False)
+class Request:
+    """One request for a response."""
+
+    number: int
+    """Counts from 1."""
+    connection: int
+    route: Route
+    dialect: DialectName
+    path: str = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    body: dict[str, Any] = field(repr=False)
+    resolved: History = field(repr=False)
+    automatic: bool = field(default=False, repr=False)
+    """Whether the server made this request itself, to follow steering input."""
+
+    @property
+    def parent(self) -> str | None:
+        """The `previous_response_id`."""
+        return self.body.get("previous_response_id")
+
+    @property
+    def warm_up(self) -> bool:
+        """Whether the request has `generate: false`."""
+        return self.body.get("generate") is False
+
+    @property
+    def new_items(self) -> list[Item]:
+        """The items that this request added to its parent, accepted steering input first."""
+        return list(self.resolved.items)
+
+    @cached_property
+    def history(self) -> list[Item]:
+        """All that the model sees: the parent's input and output, then the new items."""
+        return self.resolved.all_items()
+
+    @property
+    def user_texts(self) -> list[str]:
+        """The text of each user message in the history."""
+        return [entry for entry in self._said() if isinstance(entry, str)]
+
+    @property
+    def results(self) -> list[Result]:
+        """Each tool result in the history, as (call id, output text)."""
+        return [entry for entry in self._said() if isinstance(entry, Result)]
+
+    @property
+    def results_since_user(self) -> int:
+        """How many results follow the last user message: how far this turn has come."""
+        return self.resolved.results_since_user
+
+    @property
+    def tools(self) -> dict[str, dict[str, Any]]:
+        """The JSON schema of each function tool on offer, by name."""
+        offered = (tool.get("function", tool) for tool in self.body.get("tools") or ())
+        return {
+            tool["name"]: tool.get("parameters") or tool.get("input_schema") or {}
+            for tool in offered
+            if "name" in tool and tool.get("type", "function") in ("function", "custom")
+        }
+
+    def _said(self) -> list[Said]:
+        return [entry for stretch in self.resolved.stretches() for entry in stretch.said]
+
+
+@frozen
+class Rejection:
+    """A request that a real provider would have refused too."""
+
+    request: Request
+    why: str

@@ -1,0 +1,179 @@
+"""The frames of the Responses API."""
+
+from collections.abc import Iterator, Sequence
+
+from turnfold.engine.jsontext import Item
+from turnfold.testing.dialect import (
+    CREATED_AT,
+    Draft,
+    Piece,
+    content_of,
+    openai_error,
+    sign,
+    split,
+    text_of,
+)
+from turnfold.testing.faults import Done, Error, Failed, NoOutput
+from turnfold.testing.request import Result, Said
+from turnfold.testing.steps import Call, Compact, Incomplete, Say
+
+error_body = openai_error
+
+
+def items_of(body: Item) -> Sequence[Item]:
+    """The input, where a string is one user message."""
+    given = body.get("input") or []
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+
+def said_in(item: Item) -> Iterator[Said]:
+    """The user's text or the tool result that an item is."""
+    if item.get("role") == "user":
+        yield text_of(item.get("content"))
+    elif item.get("type", "").endswith("_output"):
+        yield Result(item.get("call_id", ""), text_of(item.get("output")))
+
+
+def error_event(error: Error) -> Item:
+    """An error frame, flat or nested."""
+    details = openai_error(error)["error"]
+    if error.headers:
+        details["headers"] = dict(error.headers)
+    event = {**details, "type": "error"} if error.flat else {"type": "error", "error": details}
+    return event if error.status is None else {**event, "status": error.status}
+
+
+def failed_event(draft: Draft, failed: Failed) -> Item:
+    """The ending of a response that failed."""
+    error = {"code": failed.code, "message": failed.message}
+    return {"type": "response.failed", "response": _response(draft, "failed") | {"error": error}}
+
+
+def stream(draft: Draft) -> Iterator[Piece]:
+    """The response, from `response.created` to its ending."""
+    started = _response(draft, "in_progress")
+    yield {"type": "response.created", "response": started}
+    yield "created"
+    yield {"type": "response.in_progress", "response": started}
+    reason = draft.step.reason if isinstance(draft.step, Incomplete) else None
+    called = False
+    for index, part, cut in draft.parts():
+        if isinstance(part, Compact):
+            item_id = draft.id_for("cmp", index)
+            item = {"id": item_id, "type": "compaction", "encrypted_content": sign(item_id)}
+            yield _added(draft, item)
+            yield _done(draft, item)
+            continue
+        if part.reasoning:
+            yield from _reasoning(draft, index, part.reasoning)
+        if isinstance(part, Call):
+            called = True
+            yield from _call(draft, index, part, cut)
+        else:
+            yield from _message(draft, index, part, cut)
+        if draft.steered and not called:
+            reason = "steered"
+            break
+    yield "terminal"
+    yield _ending(draft, reason)
+
+
+def _response(draft: Draft, status: str) -> Item:
+    body = draft.request.body
+    return {
+        "id": draft.id,
+        "object": "response",
+        "created_at": CREATED_AT,
+        "status": status,
+        "error": None,
+        "incomplete_details": None,
+        "instructions": body.get("instructions"),
+        "model": body["model"],
+        "output": list(draft.output),
+        "parallel_tool_calls": body.get("parallel_tool_calls", True),
+        "previous_response_id": draft.request.parent,
+        "store": body.get("store", True),
+        "tool_choice": body.get("tool_choice", "auto"),
+        "tools": body.get("tools") or [],
+        "usage": None,
+    }
+
+
+def _ending(draft: Draft, reason: str | None) -> Item:
+    status = "incomplete" if reason else "completed"
+    tokens_in, tokens_out = draft.usage()
+    response = draft.whole = _response(draft, status)
+    response["incomplete_details"] = {"reason": reason} if reason else None
+    response["usage"] = {
+        "input_tokens": tokens_in,
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+        "output_tokens": tokens_out,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": tokens_in + tokens_out,
+    }
+    match draft.fault:
+        case Done():
+            status = "done"
+        case NoOutput("missing"):
+            del response["output"]
+        case NoOutput(output):
+            response["output"] = [] if output == "empty" else None
+    return {"type": f"response.{status}", "response": response}
+
+
+def _added(draft: Draft, item: Item) -> Item:
+    return {"type": "response.output_item.added", "item": item, "output_index": len(draft.output)}
+
+
+def _done(draft: Draft, item: Item) -> Item:
+    event = _added(draft, item) | {"type": "response.output_item.done"}
+    draft.output.append(item)
+    return event
+
+
+def _reasoning(draft: Draft, index: int, text: str) -> Iterator[Piece]:
+    item_id = draft.id_for("rs", index)
+    item = {"id": item_id, "type": "reasoning", "encrypted_content": sign(item_id)}
+    where = {"item_id": item_id, "output_index": len(draft.output), "summary_index": 0}
+    part = {"type": "summary_text", "text": text}
+    # As with the real thing, only the finished item has all of its encrypted content.
+    yield _added(draft, {**item, "summary": [], "encrypted_content": sign(item_id)[:12]})
+    yield {"type": "response.reasoning_summary_part.added", **where, "part": part | {"text": ""}}
+    for delta in split(text):
+        yield {"type": "response.reasoning_summary_text.delta", **where, "delta": delta}
+    yield {"type": "response.reasoning_summary_text.done", **where, "text": text}
+    yield {"type": "response.reasoning_summary_part.done", **where, "part": part}
+    yield _done(draft, {**item, "summary": [part]})
+
+
+def _message(draft: Draft, index: int, say: Say, cut: bool) -> Iterator[Piece]:
+    text, deltas = content_of(say, cut)
+    item_id = draft.id_for("msg", index, say.reasoning)
+    item = {"id": item_id, "type": "message", "role": "assistant"}
+    where = {"item_id": item_id, "output_index": len(draft.output), "content_index": 0}
+    part: Item = {"type": "output_text", "annotations": [], "logprobs": [], "text": text}
+    yield _added(draft, {**item, "status": "in_progress", "content": []})
+    yield {"type": "response.content_part.added", **where, "part": part | {"text": ""}}
+    for delta in deltas:
+        yield {"type": "response.output_text.delta", **where, "delta": delta, "logprobs": []}
+        yield "text"
+    yield {"type": "response.output_text.done", **where, "text": text, "logprobs": []}
+    yield {"type": "response.content_part.done", **where, "part": part}
+    yield _done(draft, {**item, "status": "incomplete" if cut else "completed", "content": [part]})
+
+
+def _call(draft: Draft, index: int, call: Call, cut: bool) -> Iterator[Piece]:
+    arguments, deltas = content_of(call, cut)
+    item_id = draft.id_for("fc", index, call.reasoning)
+    call_id = draft.id_for("call", index) if call.id is None else call.id
+    item = {"id": item_id, "type": "function_call", "call_id": call_id, "name": call.name}
+    where = {"item_id": item_id, "output_index": len(draft.output)}
+    yield "before_call"
+    yield _added(draft, {**item, "status": "in_progress", "arguments": ""})
+    for delta in deltas:
+        yield {"type": "response.function_call_arguments.delta", **where, "delta": delta}
+        yield "call"
+    yield {"type": "response.function_call_arguments.done", **where, "arguments": arguments}
+    status = "incomplete" if cut else "completed"
+    yield _done(draft, {**item, "status": status, "arguments": arguments})
+    yield "after_call"

@@ -1,0 +1,100 @@
+"""Which step and which fault each request gets."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+from turnfold.engine.errors import UsageError
+from turnfold.testing.faults import Error, Fault
+from turnfold.testing.request import Request
+from turnfold.testing.steps import Answer, Call, Say, Step
+
+Script: TypeAlias = Iterable[Step | Fault] | Callable[[Request], Step | Fault | tuple[Fault, Step]]
+"""Steps and faults in order, or a function that chooses one for each request."""
+
+_STAND_IN = Say("This answer stands in for a step that the script did not give.")
+_SAMPLES = {"string": "example", "integer": 1, "number": 1, "boolean": True, "array": []}
+
+
+def echo(request: Request) -> Step:
+    """The default script: call the first tool on offer once in each turn, and echo the user."""
+    said = f"You said: {''.join(request.user_texts[-1:])}"
+    if request.results_since_user:
+        return Say(f"{said}\nThe tool returned: {request.results[-1].output}")
+    for name, schema in request.tools.items():
+        return Call(name, _sample({"type": "object", **schema}))
+    return Say(said)
+
+
+def _sample(schema: dict[str, Any]) -> Any:
+    if choices := schema.get("enum"):
+        return choices[0]
+    if choices := schema.get("anyOf"):
+        return _sample(choices[0])
+    if schema.get("type") != "object":
+        return _SAMPLES.get(str(schema.get("type")))
+    properties = schema.get("properties", {})
+    return {name: _sample(properties.get(name, {})) for name in schema.get("required", ())}
+
+
+def checked(entries: Iterable[Any], kind: Any, name: str, expected: str) -> list[Any]:
+    """The entries of the argument `name`, each of which must be of this kind."""
+    if not isinstance(entries, Iterable) or isinstance(entries, str):
+        raise UsageError(f"{name} must be a list, not {entries!r}")
+    entries = list(entries)
+    for entry in entries:
+        if not isinstance(entry, kind):
+            raise UsageError(f"{name} holds {entry!r}; expected {expected}")
+    return entries
+
+
+class Cursor:
+    """A place in a script. A step stays next until its response has been sent to the end."""
+
+    def __init__(self, script: Script) -> None:
+        self._function = script if callable(script) else None
+        self._entries: list[Step | Fault] = []
+        if not callable(script):
+            self._entries = checked(script, Step | Fault, "script", "a step such as Say('text')")
+        self._position = 0
+        self.errors: list[Exception] = []
+
+    def choose(self, request: Request, fault: Fault | None) -> tuple[Step, Fault | None, int]:
+        """The step, the fault (this one, or else the script's), and a bookmark for `advance`."""
+        if request.warm_up:
+            return Answer(), fault, 0
+        if self._function:
+            try:
+                step, own_fault = _understand(self._function(request))
+            except Exception as error:
+                self.errors.append(error)
+                return _STAND_IN, _final("script_failed", f"The script raised {error!r}."), 0
+            return step, fault or own_fault, 0
+        if fault is None and self._position < len(self._entries):
+            entry = self._entries[self._position]
+            if isinstance(entry, Fault):
+                fault = entry
+                self._position += 1
+        for position in range(self._position, len(self._entries)):
+            if isinstance(entry := self._entries[position], Step):
+                return entry, fault, position + 1
+        message = f"The script has no step left for request {request.number}. Add one."
+        return _STAND_IN, fault or _final("script_exhausted", message), 0
+
+    def advance(self, bookmark: int) -> None:
+        """Move past a step that was delivered."""
+        self._position = max(self._position, bookmark)
+
+
+def _understand(chosen: object) -> tuple[Step, Fault | None]:
+    if isinstance(chosen, Step):
+        return chosen, None
+    if isinstance(chosen, Fault):
+        return _STAND_IN, chosen
+    match chosen:
+        case (fault, step) if isinstance(fault, Fault) and isinstance(step, Step):
+            return step, fault
+    raise UsageError(f"the script returned {chosen!r}; return a step, a fault, or (fault, step)")
+
+
+def _final(code: str, message: str) -> Error:
+    return Error(code, status=400, message=message)
