@@ -1,1 +1,18 @@
-"""Transports."""
+"""Ways to reach a provider: WebSocket, and HTTP with server-sent events."""
+
+from turnfold.transports.endpoint import DEFAULT_URL, Endpoint
+from turnfold.transports.protocol import Link, LinkClosed, Transport
+from turnfold.transports.tls import Tls
+
+__all__ = ["DEFAULT_URL", "Endpoint", "Link", "LinkClosed", "Tls", "Transport", "transport_for"]
+
+
+def transport_for(endpoint: Endpoint) -> Transport:
+    """Make the transport that the endpoint's scheme asks for. Nothing is dialled yet."""
+    if endpoint.route == "websocket":
+        from turnfold.transports.websocket import WebSocketTransport
+
+        return WebSocketTransport(endpoint)
+    from turnfold.transports.http import HttpTransport
+
+    return HttpTransport(endpoint)

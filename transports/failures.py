@@ -1,0 +1,76 @@
+"""Describing a refusal or a network error as a `Close`."""
+
+import ssl
+from collections.abc import AsyncIterable, Iterable
+from contextlib import suppress
+
+import anyio
+import h11
+
+from turnfold.engine.close import HINT_HEADERS, Close
+from turnfold.transports.protocol import LinkClosed
+
+MAX_BODY = 16 * 1024
+"""How many bytes of a refusal's body are kept."""
+
+# The status is the news. A body that never ends must not turn a refusal into a timeout.
+_BODY_WAIT = 1.0
+
+FAILURES = (
+    LinkClosed,
+    OSError,
+    anyio.EndOfStream,
+    anyio.BrokenResourceError,
+    anyio.ClosedResourceError,
+    h11.ProtocolError,
+)
+"""What dialling, reading or writing may raise."""
+
+ENDED = Close(reason="the connection ended without warning", cause="network")
+BAD_FRAME = Close(reason="the server broke the WebSocket protocol", cause="network")
+
+
+def describe(error: BaseException) -> Close:
+    """Say what one of `FAILURES` means."""
+    if isinstance(error, LinkClosed):
+        return error.close
+    if isinstance(error, ssl.SSLCertVerificationError):
+        reason = f"the server's certificate was not accepted: {error.verify_message}"
+        return Close(reason=reason, cause="certificate")
+    if isinstance(error, ssl.SSLError):
+        alert = str(getattr(error, "reason", None) or error)
+        about_ours = "CERTIFICATE" in alert or "UNKNOWN_CA" in alert
+        return Close(
+            reason=f"TLS failed: {alert}", cause="certificate" if about_ours else "network"
+        )
+    if isinstance(error, OSError):
+        return Close(reason=error.strerror or str(error), cause="network")
+    if isinstance(error, h11.ProtocolError):
+        # h11's own message quotes the offending bytes, which may be our request echoed back.
+        return Close(reason="the HTTP answer was cut short or malformed", cause="network")
+    return describe(error.__cause__) if error.__cause__ else ENDED
+
+
+def too_large(limit: int) -> Close:
+    """Describe an incoming message that passed our own limit."""
+    return Close(1009, f"a message passed max_frame_size ({limit} bytes)", "frame_too_large")
+
+
+async def refusal(
+    reason: str, status: int, headers: Iterable[tuple[bytes, bytes]], body: AsyncIterable[bytes]
+) -> Close:
+    """Describe an HTTP answer that is not the wanted one, reading the start of its body."""
+    start = bytearray()
+    # However the body breaks off, what came of it is reported with the status.
+    with anyio.move_on_after(_BODY_WAIT), suppress(Exception):
+        async for chunk in body:
+            start += chunk
+            if len(start) >= MAX_BODY:
+                break
+    named = ((name.decode().lower(), value.decode("latin-1")) for name, value in headers)
+    return Close(
+        reason=reason,
+        status=status,
+        body=start[:MAX_BODY].decode(errors="replace"),
+        hints=tuple(header for header in named if header[0] in HINT_HEADERS),
+    )

@@ -1,0 +1,78 @@
+"""WebSocket framing by websockets, whose I/O-free core parses a whole read at a time."""
+
+import logging
+from collections.abc import Callable
+
+from anyio.abc import ByteStream
+from websockets.exceptions import PayloadTooBig
+from websockets.frames import BINARY, CONT, TEXT, Frame
+from websockets.protocol import CLIENT, OPEN, Protocol
+
+from turnfold.engine.close import Close
+from turnfold.transports.failures import BAD_FRAME, too_large
+
+# The library's debug log quotes frames and close reasons, which may echo a key.
+_SILENT = logging.Logger("turnfold.websockets", logging.CRITICAL)
+
+
+class AsyncioFraming:
+    """The `Framing` used under asyncio."""
+
+    def __init__(
+        self, stream: ByteStream, early: bytes, deliver: Callable[[str], None], limit: int
+    ) -> None:
+        self._stream = stream
+        self._deliver = deliver
+        self._limit = limit
+        self._parts: list[Frame] = []
+        self._protocol = Protocol(CLIENT, max_size=limit, logger=_SILENT)
+        self._protocol.receive_data(early)
+
+    async def read(self) -> Close:
+        """Deliver messages and answer pings until the connection ends, and say how it did."""
+        protocol = self._protocol
+        while True:
+            try:
+                self._deliver_messages()
+            except UnicodeDecodeError:
+                return BAD_FRAME
+            await self._flush()
+            if protocol.close_rcvd is not None:
+                return Close(int(protocol.close_rcvd.code), protocol.close_rcvd.reason)
+            if protocol.parser_exc is not None:
+                oversized = isinstance(protocol.parser_exc, PayloadTooBig)
+                return too_large(self._limit) if oversized else BAD_FRAME
+            protocol.receive_data(await self._stream.receive())
+
+    async def write_text(self, text: str) -> None:
+        """Queue a message."""
+        if self._protocol.state is OPEN:
+            self._protocol.send_text(text.encode())
+            await self._flush()
+
+    async def write_ping(self) -> None:
+        """Queue a ping."""
+        self._protocol.send_ping(b"")
+        await self._flush()
+
+    async def write_close(self, code: int) -> None:
+        """Queue a close frame, unless one has been sent."""
+        if self._protocol.state is OPEN:
+            self._protocol.send_close(code)
+            await self._flush()
+
+    def _deliver_messages(self) -> None:
+        for frame in self._protocol.events_received():
+            assert isinstance(frame, Frame)
+            if frame.opcode is TEXT and frame.fin:
+                self._deliver(str(frame.data, "utf-8"))
+            elif frame.opcode in (TEXT, BINARY, CONT):
+                self._parts.append(frame)
+                if frame.fin:
+                    parts, self._parts = self._parts, []
+                    errors = "strict" if parts[0].opcode is TEXT else "replace"
+                    self._deliver(b"".join(part.data for part in parts).decode(errors=errors))
+
+    async def _flush(self) -> None:
+        for data in self._protocol.data_to_send():
+            await self._stream.send(data)

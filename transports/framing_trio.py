@@ -1,0 +1,98 @@
+"""WebSocket framing by trio-websocket.
+
+Its public queue costs two checkpoints a message, drops what is queued when a message is too large,
+and logs close reasons. So this subclass takes over those handlers, and the dependency is pinned.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, cast
+
+import trio
+from anyio.abc import ByteStream
+from trio_websocket import WebSocketConnection
+from wsproto import WSConnection
+from wsproto.connection import Connection, ConnectionState, ConnectionType
+from wsproto.events import BytesMessage, CloseConnection, Event, Ping, TextMessage
+from wsproto.utilities import LocalProtocolError
+
+from turnfold.engine.close import Close
+from turnfold.transports.failures import BAD_FRAME, ENDED, too_large
+from turnfold.transports.protocol import LinkClosed
+
+
+class TrioFraming(WebSocketConnection):
+    """The `Framing` used under trio."""
+
+    def __init__(
+        self, stream: ByteStream, early: bytes, deliver: Callable[[str], None], limit: int
+    ) -> None:
+        # A bare Connection is the part of a WSConnection that works after the handshake.
+        upgraded = cast(WSConnection, Connection(ConnectionType.CLIENT, trailing_data=early))
+        super().__init__(_TrioStream(stream), upgraded, host="", path="", max_message_size=limit)
+        self._initial_request = None
+        self._deliver = deliver
+
+    async def read(self) -> Close:
+        """Deliver messages and answer pings until the connection ends, and say how it did."""
+        with suppress(LocalProtocolError):  # a ping came after our close frame
+            await self._reader_task()
+        return ENDED
+
+    async def write_text(self, text: str) -> None:
+        """Queue a message."""
+        await self._write(TextMessage(text))
+
+    async def write_ping(self) -> None:
+        """Queue a ping."""
+        await self._write(Ping())
+
+    async def write_close(self, code: int) -> None:
+        """Queue a close frame, unless one has been sent."""
+        await self._write(CloseConnection(code))
+
+    async def _write(self, event: TextMessage | Ping | CloseConnection) -> None:
+        if self._wsproto.state is ConnectionState.OPEN:
+            await self._send(event)
+
+    async def _send(self, event: Event) -> None:
+        # The stream queues whole writes in order, so the library's lock would only add waits.
+        await self._stream.send_all(self._wsproto.send(event))
+
+    async def _handle_message_event(self, event: BytesMessage | TextMessage) -> None:
+        data = event.data
+        is_text = isinstance(data, str)
+        self._message_size += len(data.encode() if isinstance(data, str) else data)
+        if self._message_size > self._max_message_size:
+            raise LinkClosed(too_large(self._max_message_size))
+        parts: list[Any] = self._message_parts
+        parts.append(data)
+        if event.message_finished:
+            self._deliver("".join(parts) if is_text else b"".join(parts).decode(errors="replace"))
+            self._message_size = 0
+            parts.clear()
+
+    async def _handle_close_connection_event(self, event: CloseConnection) -> None:
+        if self._wsproto.state is not ConnectionState.REMOTE_CLOSING:
+            raise LinkClosed(BAD_FRAME)  # wsproto reports what it cannot parse as a close
+        await self._send(event.response())
+        raise LinkClosed(Close(int(event.code), event.reason or ""))
+
+
+class _TrioStream(trio.abc.Stream):
+    """Our stream under trio's names. Its errors pass through the library untouched."""
+
+    def __init__(self, stream: ByteStream) -> None:
+        self._stream = stream
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        return await self._stream.receive()
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        await self._stream.send(bytes(data))
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

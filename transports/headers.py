@@ -1,0 +1,97 @@
+"""Which headers a request carries, and which text a header may hold."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING
+
+from turnfold.engine.errors import UsageError
+from turnfold.transports import providers
+
+if TYPE_CHECKING:
+    from turnfold.transports.endpoint import Endpoint
+
+_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_VALUE = re.compile(r"[\t -~]*")
+_RESERVED = re.compile(
+    r"connection|upgrade|sec-websocket-.*|content-length|(transfer|accept)-encoding", re.IGNORECASE
+)
+
+_ROUTE_HEADERS = {
+    "websocket": {"OpenAI-Beta": "responses-websocket=v1"},
+    "http": {
+        "Content-Type": "application/json",
+        "Accept": "text/event-stream",
+        "Accept-Encoding": "identity",
+    },
+}
+
+# Compatible servers know this version, and the later one rejects `temperature`.
+_ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
+
+
+def request_headers(endpoint: "Endpoint", key: str | None) -> dict[str, str]:
+    """Merge the headers for one dial. Of two that differ only in case, the later wins."""
+    provider = providers.key_variable(endpoint.address.host)
+    layers = (
+        {"Host": endpoint.address.authority},
+        _ROUTE_HEADERS[endpoint.route],
+        _ANTHROPIC_VERSION if endpoint.dialect == "anthropic" else {},
+        _authorization(endpoint, provider, key),
+        endpoint.headers or {},
+        _attribution(endpoint.application) if provider == providers.OPENAI else {},
+    )
+    merged = {name.lower(): (name, value) for layer in layers for name, value in layer.items()}
+    return dict(merged.values())
+
+
+def _authorization(endpoint: "Endpoint", provider: str | None, key: str | None) -> dict[str, str]:
+    if not key:
+        login = endpoint.address.basic_auth
+        return {"Authorization": login} if login else {}
+    bearer = {"Authorization": f"Bearer {key}"}
+    if provider == providers.AZURE and key.startswith("eyJ"):  # an Entra ID token, being a JWT
+        return bearer
+    if endpoint.dialect == "anthropic" and provider != providers.ANTHROPIC:
+        return {**bearer, "x-api-key": key}  # compatible servers read one or the other
+    if provider == providers.AZURE and "/openai/v1/" not in endpoint.address.path:
+        return {"api-key": key}  # only the v1 API takes a key as a bearer
+    return bearer
+
+
+def _attribution(application: str | None) -> dict[str, str]:
+    name, _, version = (application or "turnfold").strip().partition("/")
+    version = version or _own_version()
+    return {"originator": name, "version": version, "User-Agent": f"{name}/{version}"}
+
+
+@cache
+def _own_version() -> str:
+    from importlib import metadata  # slow to import
+
+    try:
+        return metadata.version("turnfold")
+    except metadata.PackageNotFoundError:  # vendored or frozen
+        return "0"
+
+
+def check_headers(headers: object) -> dict[str, str]:
+    """Copy the caller's headers, refusing any that cannot be sent."""
+    if not isinstance(headers, Mapping | None):
+        raise UsageError("headers must be a mapping of names to strings.")
+    checked = {}
+    for name, value in (headers or {}).items():
+        # A bad name is not quoted: it is often a whole header line, key and all.
+        if not (isinstance(name, str) and _NAME.fullmatch(name)):
+            raise UsageError("A header name is not valid. Use letters, digits and hyphens.")
+        if _RESERVED.fullmatch(name):
+            raise UsageError(f"The transport sets the {name} header itself. Leave it out.")
+        checked[name] = check_value(value, f"The {name} header")
+    return checked
+
+
+def check_value(value: object, setting: str) -> str:
+    """Trim text that is bound for a header, such as a key read with its file's last newline."""
+    if isinstance(value, str) and _VALUE.fullmatch(text := value.removeprefix("\ufeff").strip()):
+        return text
+    raise UsageError(f"{setting} must be a string of printable ASCII on one line.")

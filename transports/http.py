@@ -1,0 +1,161 @@
+"""The HTTP transport: one POST to a link, answered with server-sent events.
+
+It uses httpcore2, the connection pool of httpx2, directly. That lets it dial as sockets do, with
+the same TLS and proxy code, and report the whole of a proxy's refusal.
+"""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from contextvars import ContextVar
+from typing import Any, Literal
+
+import anyio
+import anyio.lowlevel
+import httpcore2
+
+from turnfold.engine.close import Close
+from turnfold.engine.errors import UsageError
+from turnfold.transports.credentials import Redactor
+from turnfold.transports.dial import Wire, dial, proxy_headers, sign_in
+from turnfold.transports.endpoint import Endpoint
+from turnfold.transports.failures import FAILURES, describe, refusal
+from turnfold.transports.inbox import HUNG_UP, Inbox, encodable, running
+from turnfold.transports.protocol import Link
+from turnfold.transports.sse import EventParser
+
+# Long enough to span most tool calls, and shorter than the usual 60 s of a load balancer.
+_KEEP_ALIVE = 30
+
+_redactor: ContextVar[Redactor | None] = ContextVar("turnfold_redactor", default=None)
+
+
+class HttpTransport:
+    """Makes links that each carry one request, over connections that are kept alive."""
+
+    route: Literal["http"] = "http"
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._pool = httpcore2.AsyncConnectionPool(
+            max_connections=None, keepalive_expiry=_KEEP_ALIVE, network_backend=_Dialer(endpoint)
+        )
+        for name in ("httpcore2.connection", "httpcore2.http11"):
+            logging.getLogger(name).addFilter(_redact_log)
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Link]:
+        """Get a link ready. The network is not touched until its request is sent."""
+        link = _HttpLink(self._endpoint, self._pool, *await sign_in(self._endpoint))
+        async with running(link.exchange):
+            yield link
+
+    async def aclose(self) -> None:
+        """Close the connections that were kept alive."""
+        await self._pool.aclose()
+
+
+class _HttpLink:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        pool: httpcore2.AsyncConnectionPool,
+        headers: dict[str, str],
+        redactor: Redactor,
+    ) -> None:
+        self._endpoint = endpoint
+        self._pool = pool
+        self._headers = headers
+        self._inbox = Inbox(redactor)
+        self._body = b""
+        self._sent = anyio.Event()
+
+    async def send(self, text: str) -> None:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        self._inbox.raise_if_ended()
+        if self._sent.is_set():
+            raise UsageError("An HTTP link serves one request. Connect again for the next.")
+        self._body = encodable(text).encode()
+        self._sent.set()
+
+    async def receive(self) -> list[str]:
+        return await self._inbox.receive()
+
+    async def exchange(self) -> None:
+        _redactor.set(self._inbox.redactor)
+        close = HUNG_UP
+        try:
+            await self._sent.wait()
+            async with aclosing(await self._pool.handle_async_request(self._request())) as response:
+                close = await self._read(response)
+        except (*FAILURES, httpcore2.ProtocolError) as error:
+            close = describe(error)
+        finally:
+            self._inbox.end(close)  # only now is the connection back in the pool
+
+    def _request(self) -> httpcore2.Request:
+        server, proxy = self._endpoint.address, self._endpoint.proxy_address
+        target, headers = server.target, {**self._headers, "Content-Length": str(len(self._body))}
+        if proxy and not server.secure:  # many proxies tunnel only to port 443
+            target = f"http://{server.authority}{target}"
+            headers |= proxy_headers(proxy)
+        # Always "http", because the dialer has already seen to TLS.
+        url = httpcore2.URL(scheme="http", host=server.host, port=server.port, target=target)
+        return httpcore2.Request("POST", url, headers=list(headers.items()), content=self._body)
+
+    async def _read(self, response: httpcore2.Response) -> Close:
+        async with aclosing(response.aiter_stream()) as body:
+            if problem := _problem_with(response):
+                return await refusal(problem, response.status, response.headers, body)
+            events = EventParser(self._inbox.put, self._endpoint.max_frame_size)
+            async for chunk in body:
+                events.feed(chunk)
+        events.finish()  # some servers leave out the last blank line
+        return Close(code=1000)
+
+
+def _problem_with(response: httpcore2.Response) -> str | None:
+    if not 200 <= response.status < 300:
+        return "the request was refused"
+    headers = {name.lower(): value.lower() for name, value in response.headers}
+    if headers.get(b"content-type", b"").partition(b";")[0].strip() != b"text/event-stream":
+        return "the answer is not an event stream"
+    if headers.get(b"content-encoding", b"") not in (b"", b"identity"):
+        return "the answer is compressed, although the request forbade that"
+    return None
+
+
+def _redact_log(record: logging.LogRecord) -> bool:
+    """Clean the pool's debug log, which quotes answers' headers. Others' records pass as is."""
+    if redactor := _redactor.get():
+        record.msg, record.args = redactor.text(record.getMessage()), ()
+    return True
+
+
+class _Dialer(httpcore2.AsyncNetworkBackend):
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+
+    async def connect_tcp(self, *_: Any, **__: Any) -> httpcore2.AsyncNetworkStream:
+        return _PoolStream(await dial(self._endpoint, tunnel=self._endpoint.address.secure))
+
+
+class _PoolStream(httpcore2.AsyncNetworkStream):
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+
+    async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        try:
+            return await self._wire.stream.receive(max_bytes)
+        except anyio.EndOfStream:
+            return b""
+
+    async def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        if buffer:
+            await self._wire.write(buffer)
+
+    async def aclose(self) -> None:
+        self._wire.tcp.close()
+
+    def get_extra_info(self, info: str) -> bool | None:
+        return self._wire.tcp.is_readable() if info == "is_readable" else None

@@ -1,0 +1,153 @@
+"""The WebSocket transport: handshake, heartbeat and ending, for either library's framing."""
+
+import os
+from base64 import b64encode
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from hashlib import sha1
+from typing import Literal, Protocol
+
+import anyio
+import anyio.lowlevel
+import sniffio
+
+from turnfold.engine.close import Close
+from turnfold.transports.dial import Wire, dial, sign_in, switch
+from turnfold.transports.endpoint import Endpoint
+from turnfold.transports.failures import FAILURES, describe
+from turnfold.transports.inbox import HUNG_UP, Inbox, encodable, running
+from turnfold.transports.protocol import Link, LinkClosed
+
+_ACCEPT_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"  # RFC 6455
+
+
+class Framing(Protocol):
+    """A WebSocket library at work on an upgraded stream. No write waits for the peer."""
+
+    async def read(self) -> Close:
+        """Deliver messages and answer pings until the connection ends, and say how it did."""
+
+    async def write_text(self, text: str) -> None:
+        """Queue a message."""
+
+    async def write_ping(self) -> None:
+        """Queue a ping."""
+
+    async def write_close(self, code: int) -> None:
+        """Queue a close frame, unless one has been sent."""
+
+
+class WebSocketTransport:
+    """Dials sockets: with trio-websocket under trio, and with websockets under asyncio."""
+
+    route: Literal["websocket"] = "websocket"
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Link]:
+        """Open a socket, which is read and pinged until the block ends."""
+        link = await _open(self._endpoint)
+        try:
+            async with running(link.read, link.keep_alive):
+                yield link
+        finally:
+            await link.hang_up(HUNG_UP, 1000)
+
+    async def aclose(self) -> None:
+        """Do nothing, as no socket outlives its link."""
+
+
+class _SocketLink:
+    def __init__(self, endpoint: Endpoint, wire: Wire, early: bytes, inbox: Inbox) -> None:
+        self._endpoint = endpoint
+        self._tcp = wire.tcp
+        self._inbox = inbox
+        self._framing = _framing()(wire.stream, early, inbox.put, endpoint.max_frame_size)
+
+    async def send(self, text: str) -> None:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        self._inbox.raise_if_ended()
+        with suppress(*FAILURES):  # the reader meets the same failure, after the last frames
+            await self._framing.write_text(encodable(text))
+        await self._tcp.drain()
+        self._inbox.raise_if_ended()
+
+    async def receive(self) -> list[str]:
+        return await self._inbox.receive()
+
+    async def read(self) -> None:
+        try:
+            close = await self._framing.read()
+        except FAILURES as error:
+            close = describe(error)
+        await self.hang_up(close, 1009 if close.cause == "frame_too_large" else 1002)
+
+    async def keep_alive(self) -> None:
+        interval, timeout = self._endpoint.ping_interval, self._endpoint.pong_timeout
+        with suppress(*FAILURES):
+            while interval is not None:
+                await anyio.sleep(interval)
+                self._inbox.raise_if_ended()
+                life = self._tcp.expect_life()
+                await self._framing.write_ping()
+                with anyio.move_on_after(timeout):
+                    await life.wait()
+                # If this process was stalled, the pong may be there and not yet read.
+                if not (life.is_set() or self._tcp.is_readable()):
+                    reason = f"no answer to a ping within {timeout:g} s"
+                    await self.hang_up(Close(reason=reason, cause="pong_timeout"), 1011)
+
+    async def hang_up(self, close: Close, code: int) -> None:
+        """End the link with `close`, offering the peer a close frame but waiting for nothing."""
+        self._inbox.end(close)
+        try:
+            with anyio.CancelScope(shield=True), suppress(*FAILURES):
+                await self._framing.write_close(code)
+        finally:
+            self._tcp.close()
+
+
+def _framing() -> Callable[..., Framing]:
+    if sniffio.current_async_library() == "trio":
+        from turnfold.transports.framing_trio import TrioFraming
+
+        return TrioFraming
+    from turnfold.transports.framing_asyncio import AsyncioFraming
+
+    return AsyncioFraming
+
+
+async def _open(endpoint: Endpoint) -> _SocketLink:
+    headers, redactor = await sign_in(endpoint)
+    try:
+        wire = await dial(endpoint)
+        try:
+            early = await _upgrade(wire, endpoint.address.target, headers)
+            return _SocketLink(endpoint, wire, early, Inbox(redactor))
+        except BaseException:
+            wire.tcp.close()
+            raise
+    except FAILURES as error:
+        close = describe(error)
+    raise LinkClosed(redactor.close(close))  # out here, so that no unredacted error is chained
+
+
+async def _upgrade(wire: Wire, target: str, headers: dict[str, str]) -> bytes:
+    """Shake hands, and return any bytes that came early.
+
+    Both libraries could do this, but they lose some refusals, and each different ones.
+    """
+    nonce = b64encode(os.urandom(16))
+    upgrade = {
+        "Upgrade": "websocket",
+        "Connection": "Upgrade",
+        "Sec-WebSocket-Key": nonce.decode(),
+        "Sec-WebSocket-Version": "13",
+    }
+    answer, early = await switch(wire, "GET", target, headers | upgrade)
+    proof = b64encode(sha1(nonce + _ACCEPT_SUFFIX, usedforsecurity=False).digest())
+    if answer.get(b"sec-websocket-accept") != proof or answer.get(b"sec-websocket-extensions"):
+        raise LinkClosed(Close(reason="the WebSocket handshake was not valid", cause="network"))
+    return early
