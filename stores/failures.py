@@ -37,9 +37,10 @@ def too_new(place: object, found: int, known: int) -> FormatTooNew:
 @contextmanager
 def reporting(place: object, *kinds: type[Exception]) -> Iterator[None]:
     """Turn the system's errors, and those of `kinds`, into a `StoreError`."""
+    expected: tuple[type[Exception], ...] = (OSError, *kinds)
     try:
         yield
-    except (OSError, *kinds) as error:
+    except expected as error:
         cause = " ".join(str(error).split()).rstrip(".")
         raise StoreError(
             f"The store at {place} failed: {cause}. Put that right, then open the session again."

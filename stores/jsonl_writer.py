@@ -30,7 +30,8 @@ class JsonlWriter(CheckedWriter):
 
         found = jsonl_snapshot.load(path, descriptor) if self._size else None
         # The snapshot's text is held only until it is first asked for.
-        self._snapshot_at, self._snapshot = found or (Position(), None)
+        self._snapshot = found[1] if found else None
+        self._snapshot_at = found[0] if found else Position()
         self._end = self._snapshot_at
         for records, data in blocks(descriptor, self._end.offset):
             self._end = self._end.past(len(records), data)

@@ -5,7 +5,9 @@ import re
 
 from turnfold.engine.errors import UsageError
 from turnfold.stores.jsonl import JsonlStore
+from turnfold.stores.postgres import PostgresStore
 from turnfold.stores.protocol import Store
+from turnfold.stores.sqlite import SqliteStore
 
 _CHOICES = "Give a folder, a file that ends in .db, .sqlite or .sqlite3, or a postgresql:// URL."
 # One slash is enough, because `Path` turns two into one.
@@ -21,9 +23,13 @@ def open_store(spec: str | os.PathLike[str]) -> Store:
     text = os.fspath(spec) if isinstance(spec, os.PathLike) else spec
     if not isinstance(text, str) or not text.strip() or "\0" in text:
         raise UsageError(f"The store's location is empty, or is not a path or URL. {_CHOICES}")
+    if text.startswith(("postgresql://", "postgres://")):
+        return PostgresStore(text)
     # These errors do not repeat the text, which may hold a password.
     if url := _URL.match(text):
         raise UsageError(f"No store has a location that starts with {url[0]!r}. {_CHOICES}")
     if _CONNECTION_STRING.search(text):
         raise UsageError(f"The store's location looks like a connection string. {_CHOICES}")
+    if text.lower().endswith((".db", ".sqlite", ".sqlite3")):
+        return SqliteStore(text)
     return JsonlStore(text)

@@ -1,0 +1,195 @@
+"""A connection to PostgreSQL. Only this module imports psycopg, and it is imported on use."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+from turnfold.engine.errors import StoreError, UsageError
+from turnfold.stores import failures
+from turnfold.stores.pool import Link
+
+try:
+    import psycopg
+    from psycopg.conninfo import conninfo_to_dict
+except ImportError as error:
+    raise StoreError(
+        "The PostgreSQL store needs psycopg. Install it with: pip install 'turnfold[postgres]'"
+    ) from error
+
+T = TypeVar("T")
+
+_LAYOUT = 1
+_SETUP_LOCK = int.from_bytes(b"turnfold")
+_SCHEMA = f"""
+CREATE TABLE turnfold_layout (version integer NOT NULL);
+INSERT INTO turnfold_layout VALUES ({_LAYOUT});
+CREATE TABLE turnfold_sessions (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    key text NOT NULL UNIQUE,
+    name text NOT NULL);
+CREATE TABLE turnfold_records (
+    session bigint, seq bigint, record text NOT NULL, PRIMARY KEY (session, seq));
+CREATE TABLE turnfold_snapshots (
+    session bigint PRIMARY KEY, seq bigint NOT NULL, data text NOT NULL);
+ALTER TABLE turnfold_snapshots ALTER data SET STORAGE EXTERNAL;
+
+CREATE FUNCTION turnfold_drop_stale_snapshots() RETURNS trigger
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ BEGIN
+    IF TG_OP = 'TRUNCATE' THEN
+        DELETE FROM turnfold_snapshots;
+    ELSE
+        DELETE FROM turnfold_snapshots WHERE session IN (SELECT session FROM changed);
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER stale_after_update AFTER UPDATE ON turnfold_records
+    REFERENCING OLD TABLE AS changed EXECUTE FUNCTION turnfold_drop_stale_snapshots();
+CREATE TRIGGER stale_after_delete AFTER DELETE ON turnfold_records
+    REFERENCING OLD TABLE AS changed EXECUTE FUNCTION turnfold_drop_stale_snapshots();
+CREATE TRIGGER stale_after_truncate AFTER TRUNCATE ON turnfold_records
+    EXECUTE FUNCTION turnfold_drop_stale_snapshots();
+"""
+
+# Each end gives up on a silent peer after about 30 s. The URL may overrule the client's side.
+_CLIENT_DEFAULTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 15,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+    "fallback_application_name": "turnfold",
+    "client_encoding": "utf8",
+}
+# Every query follows an index, which the planner misses while its statistics lag behind the log.
+_SERVER_SETTINGS = """
+SET tcp_keepalives_idle = 15;
+SET tcp_keepalives_interval = 5;
+SET tcp_keepalives_count = 3;
+SET tcp_user_timeout = 30000;
+SET idle_session_timeout = 0;
+SET enable_seqscan = off;
+SET enable_sort = off;
+SET jit = off;
+SET default_transaction_isolation = 'read committed';
+SELECT set_config('synchronous_commit', 'on', false)
+WHERE current_setting('synchronous_commit') = 'off'
+"""
+
+
+class Connection:
+    """One server session, and so one holder of advisory locks. Once lost, it stays lost."""
+
+    def __init__(self, url: str, place: str) -> None:
+        self._place = place
+        self.has_tables = False
+        with self._reporting():
+            options: dict[str, Any] = _CLIENT_DEFAULTS | _parse(url)
+            self._raw = psycopg.connect(**options, autocommit=True)
+            self._cursor = self._raw.cursor()
+            try:
+                self._raw.execute(_SERVER_SETTINGS)
+            except BaseException:
+                self.close()
+                raise
+
+    @property
+    def lost(self) -> bool:
+        """Whether the connection is known to be closed or broken."""
+        return self._raw.closed
+
+    def execute(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]:
+        """Run one statement as a transaction of its own, and return its rows."""
+        with self._reporting():
+            cursor = self._cursor.execute(statement, parameters)
+            return [] if cursor.rownumber is None else cursor.fetchall()
+
+    def find_tables(self, *, create: bool) -> None:
+        """Set `has_tables`, refusing those of a later release."""
+        self.has_tables = self._inspect()
+        if create and not self.has_tables:
+            try:
+                self.execute(f"SELECT pg_advisory_lock({_SETUP_LOCK})")
+                if not self._inspect():
+                    self.execute(_SCHEMA)
+                self.execute(f"SELECT pg_advisory_unlock({_SETUP_LOCK})")
+            except BaseException:
+                self.close()
+                raise
+            self.has_tables = True
+
+    def close(self) -> None:
+        """End the server session, and with it its locks."""
+        self._raw.close()
+
+    def disown(self) -> None:
+        """Close a forked copy. The goodbye that libpq sends must not reach the server."""
+        if not self.lost:
+            with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), self._raw.fileno(), inheritable=False)
+            self.close()
+
+    def _inspect(self) -> bool:
+        if self.execute("SELECT to_regclass('turnfold_layout')") == [(None,)]:
+            return False
+        [(layout,)] = self.execute("SELECT coalesce(max(version), 0) FROM turnfold_layout")
+        if layout > _LAYOUT:
+            raise failures.too_new(self._place, layout, _LAYOUT)
+        return True
+
+    def _reporting(self) -> AbstractContextManager[None]:
+        return failures.reporting(self._place, psycopg.Error, UnicodeError)
+
+
+class PostgresLink(Link):
+    """Room for one connection, which is replaced when lost. `claims` are the sessions on it."""
+
+    def __init__(self, url: str, place: str) -> None:
+        super().__init__()
+        self.claims: set[str] = set()
+        self._url = url
+        self._place = place
+        self._connection: Connection | None = None
+
+    def run(self, work: Callable[[Connection], T], *, create: bool = False) -> T:
+        """Do work that is safe to repeat, on a new connection if the old one has died."""
+        with self.lock:
+            if (old := self._connection) is not None and not old.lost:
+                try:
+                    return _run(old, work, create)
+                except StoreError:
+                    if not old.lost:
+                        raise
+            self.disconnect()
+            self._connection = Connection(self._url, self._place)
+            return _run(self._connection, work, create)
+
+    def disconnect(self) -> None:
+        """Close the connection, if there is one."""
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    def after_fork_in_child(self) -> None:
+        """Drop the socket, which would keep a dead parent's sessions locked."""
+        self.claims.clear()
+        if self._connection is not None:
+            self._connection.disown()
+
+
+def _run(connection: Connection, work: Callable[[Connection], T], create: bool) -> T:
+    if not connection.has_tables:
+        connection.find_tables(create=create)
+    return work(connection)
+
+
+def _parse(url: str) -> dict[str, Any]:
+    try:
+        return conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):
+        pass  # The error quotes the URL, so it must not even become the context of ours.
+    raise UsageError(
+        "The PostgreSQL URL is malformed or has an unknown parameter. "
+        "Write postgresql://user:password@host:port/database, with special characters "
+        "percent-encoded."
+    )

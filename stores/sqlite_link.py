@@ -1,0 +1,160 @@
+"""A connection to a SQLite file, which is first proved to be ours or empty."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from turnfold.engine.errors import StoreError
+from turnfold.stores import failures, files
+from turnfold.stores.pool import Link
+
+_APPLICATION_ID = int.from_bytes(b"tfld")
+_LAYOUT = 1
+_PATIENCE = 60  # Seconds to wait for other processes' transactions.
+
+# A record's id is its session's id in the high 32 bits and its number in the low. An append then
+# touches one B-tree, whose keys never include the text.
+_SCHEMA = (
+    """CREATE TABLE sessions (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT NOT NULL UNIQUE, name TEXT NOT NULL)""",
+    "CREATE TABLE records (id INTEGER PRIMARY KEY, record TEXT NOT NULL)",
+    """CREATE TABLE snapshots (
+        session INTEGER PRIMARY KEY, seq INTEGER NOT NULL, data TEXT NOT NULL)""",
+    *(
+        f"""CREATE TRIGGER stale_after_{change} AFTER {change} ON records
+            BEGIN DELETE FROM snapshots WHERE session = old.id >> 32; END"""
+        for change in ("update", "delete")
+    ),
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {_LAYOUT}",
+)
+
+
+class SqliteLink(Link):
+    """One connection. `file` changes when the path has come to name another file."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+        self.file: tuple[int, int] | None = None
+        self._connection: sqlite3.Connection | None = None
+        self.has_tables = False
+        self._syncing: bool | None = None
+
+    @contextmanager
+    def use(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
+        """Hold the connection. Only with `create` is a missing or empty file made a store."""
+        with self.lock, failures.reporting(self.path, sqlite3.Error):
+            if self._connection is None or not self.has_tables or self._identify() != self.file:
+                self._connection = self._connect(create)
+            yield self._connection
+
+    def set_sync(self, connection: sqlite3.Connection, sync: bool) -> None:
+        """Choose whether the commits that follow wait for the disk."""
+        if sync != self._syncing:
+            self._syncing = None
+            connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._syncing = sync
+
+    def disconnect(self) -> None:
+        """Close the connection, if there is one."""
+        connection, self._connection, self._syncing = self._connection, None, None
+        if connection is not None:
+            connection.close()
+
+    def before_fork(self) -> None:
+        """Disconnect, or the child's SQLite would believe that it holds the parent's locks."""
+        self.disconnect()
+
+    def _identify(self) -> tuple[int, int] | None:
+        try:
+            status = self.path.stat()
+        except FileNotFoundError:
+            return None
+        return status.st_dev, status.st_ino
+
+    def _connect(self, create: bool) -> sqlite3.Connection:
+        self.disconnect()
+        if create and not self.path.exists():
+            files.make_folder(self.path.parent)
+            # SQLite gives its WAL and SHM files the mode of this one.
+            with suppress(FileExistsError):
+                os.close(files.private(self.path, os.O_CREAT | os.O_EXCL))
+            files.sync_folder(self.path.parent)
+        if (file := self._identify()) is None:
+            raise failures.no_store(self.path)
+        if Path(f"{self.path}-wal").exists():
+            # Merely closing a writable connection would fold a stranger's WAL into their file.
+            with closing(self._open("ro")) as connection:
+                self._inspect(connection)
+        connection = self._open("rw")
+        try:
+            self.has_tables = self._inspect(connection)
+            connection.execute("PRAGMA fullfsync = ON")
+            if create and not self.has_tables:
+                self._create_tables(connection)
+        except BaseException:
+            connection.close()
+            raise
+        self.file = file
+        return connection
+
+    def _open(self, mode: str) -> sqlite3.Connection:
+        address = f"{self.path.as_uri()}?mode={mode}"
+        return sqlite3.connect(
+            address, _PATIENCE, isolation_level=None, check_same_thread=False, uri=True
+        )
+
+    def _inspect(self, connection: sqlite3.Connection) -> bool:
+        """Whether the file has our tables. If it has anything else, raise."""
+        try:
+            application, layout, tables = connection.execute(
+                """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
+                FROM pragma_application_id, pragma_user_version"""
+            ).fetchone()
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
+                raise self._not_ours("not a SQLite database") from None
+            raise
+        if application == _APPLICATION_ID:
+            if layout > _LAYOUT:
+                raise failures.too_new(self.path, layout, _LAYOUT)
+            return True
+        if application or layout or tables:
+            raise self._not_ours("another program's SQLite database")
+        if self.path.stat().st_size == 1:  # SQLite takes any file of one byte for an empty one.
+            raise self._not_ours("not a SQLite database")
+        return False
+
+    def _not_ours(self, what: str) -> StoreError:
+        return StoreError(f"{self.path} is {what}, and was left as it is. Choose another file.")
+
+    def _create_tables(self, connection: sqlite3.Connection) -> None:
+        _switch_to_wal(connection)
+        with transaction(connection):
+            if not self._inspect(connection):
+                for statement in _SCHEMA:
+                    connection.execute(statement)
+        self.has_tables = True
+
+
+def transaction(connection: sqlite3.Connection) -> sqlite3.Connection:
+    """Begin a write, for a `with` block that commits it or rolls it back."""
+    connection.execute("BEGIN IMMEDIATE")
+    return connection
+
+
+def _switch_to_wal(connection: sqlite3.Connection) -> None:
+    # This statement ignores the busy timeout when two processes run it at once.
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
