@@ -89,7 +89,7 @@ def serve_command(
     SCRIPT is a Python file that defines `script`, and optionally `faults` and `handshakes`.
     Without one, the provider calls the first tool on offer once in each turn and echoes the user.
     """
-    names = _load(script) if script else {"script": testing.echo}
+    names: dict[str, Any] = _load(script) if script else {"script": testing.echo}
     refusals = [testing.Refuse(refuse_websocket, always=True)] if refuse_websocket else None
     provider = testing.SimulatedProvider(
         names["script"],

@@ -80,7 +80,7 @@ def _calls_in(message: Item, where: str) -> list[str]:
     ids: dict[str, None] = {}
     for index, call in enumerate(calls):
         require(call, "id", within=f"{where}tool_calls[{index}].")
-        check_length(call["id"], 40, f"{where}tool_calls[{index}].id")
+        check_length(call["id"], 64, f"{where}tool_calls[{index}].id")
         if call["id"] in ids:
             raise _duplicate(call["id"], where)
         if needs_reasoning(call["id"]) and not message.get("reasoning_content"):

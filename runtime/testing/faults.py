@@ -54,6 +54,11 @@ def _one_of(*choices: str, or_count: bool = False) -> _Validator:
     return validate
 
 
+def _check_close_code(_fault: object, _field: object, code: int | None) -> None:
+    if code is not None and code not in range(1000, 5000):
+        raise UsageError(f"code={code!r}: a close code is from 1000 to 4999; None is a reset")
+
+
 def _as_text(headers: Mapping[str, object]) -> Mapping[str, str]:
     return {name.lower(): str(value) for name, value in headers.items()}
 
@@ -66,7 +71,7 @@ class Drop(Value):
     """End the connection: a TCP reset, or with a `code` a close frame (over HTTP a clean end)."""
 
     at: Point = field(default="start", validator=_point)
-    code: int | None = field(default=None, kw_only=True)
+    code: int | None = field(default=None, kw_only=True, validator=_check_close_code)
     reason: str = field(default="", kw_only=True)
 
 

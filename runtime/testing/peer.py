@@ -11,8 +11,9 @@ from typing import cast
 
 import h11
 from attrs import Factory, frozen
-from wsproto import ConnectionState, ConnectionType, WSConnection
+from wsproto import WSConnection
 from wsproto import events as ws
+from wsproto.connection import ConnectionState, ConnectionType
 from wsproto.utilities import RemoteProtocolError
 
 from turnfold.testing.connection import END_OF_BODY, Connection

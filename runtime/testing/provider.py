@@ -125,7 +125,7 @@ class SimulatedProvider:
         route: Route | None = None,
         *,
         headers: Mapping[str, str] | None = None,
-        pong_timeout: float = 40,
+        pong_timeout: float = 60,
     ) -> MemoryTransport:
         """A transport to this provider in memory, which is deterministic under a mock clock.
 

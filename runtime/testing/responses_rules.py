@@ -18,7 +18,6 @@ _CALLS = {
 }
 _OUTPUTS = {f"{kind}_output": name for kind, name in _CALLS.items()}
 _OUTPUTS["tool_search_output"] = "tool search"
-_ID_PREFIXES = {"function_call": "fc", "reasoning": "rs"}
 
 
 @define
@@ -69,10 +68,9 @@ class Ledger:
         kind = item.get("type", "message")
         if item_id := item.get("id"):
             check_length(item_id, 64, f"{where}id")
-            if not item_id.startswith(prefix := _ID_PREFIXES.get(kind, "")):
+            if kind == "function_call" and not item_id.startswith("fc"):
                 raise Invalid(
-                    f"Invalid '{where}id': '{item_id}'. Expected an ID that begins with"
-                    f" '{prefix}'.",
+                    f"Invalid '{where}id': '{item_id}'. Expected an ID that begins with 'fc'.",
                     param=f"{where}id",
                     code="invalid_value",
                 )

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import ssl
 import threading
+from contextlib import suppress
 
 from turnfold.engine.errors import UsageError
 from turnfold.testing.peer import Peer, Site
@@ -35,12 +36,26 @@ class Server:
             runner.run(self._serve(site, listener, tls))
 
     async def _serve(self, site: Site, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
-        server = await self._loop.create_server(
-            lambda: Peer(site), sock=listener, ssl=tls, backlog=1024
-        )
-        await self._stopping.wait()
-        server.close()
-        while site.peers:
+        # Not `create_server`: when it closes, a client that it has just accepted is left hanging.
+        opening: set[asyncio.Task[None]] = set()
+
+        async def open_peer(client: socket.socket) -> None:
+            with suppress(OSError):  # the TLS handshake failed
+                await self._loop.connect_accepted_socket(lambda: Peer(site), client, ssl=tls)
+
+        def accept() -> None:
+            with suppress(BlockingIOError, ConnectionError):
+                opening.add(task := asyncio.create_task(open_peer(listener.accept()[0])))
+                task.add_done_callback(opening.discard)
+
+        with listener:
+            listener.setblocking(False)
+            self._loop.add_reader(listener, accept)
+            await self._stopping.wait()
+            self._loop.remove_reader(listener)
+        while opening or site.peers:
+            await asyncio.sleep(0)  # a new task takes charge of its socket before it is cancelled
+            for task in opening:
+                task.cancel()
             for peer in list(site.peers):
                 peer.reset()
-            await asyncio.sleep(0)

@@ -10,7 +10,7 @@ from turnfold.engine.jsontext import check_depth, dump
 from turnfold.testing.value import Value
 
 
-def _check_text(_step: object, _field: object, text: object) -> None:
+def _check_text(_step: object, _field: object, text: Any) -> None:
     if not isinstance(text, str):
         raise UsageError(f"Say takes a string, not {text!r}")
 

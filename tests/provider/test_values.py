@@ -1,0 +1,56 @@
+"""Steps and faults as values, and mistakes in making them."""
+
+import subprocess
+import sys
+
+import pytest
+
+from turnfold import testing
+from turnfold.engine.errors import UsageError
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "Say('Hi', reasoning='Hm')",
+        "Call('f', {'n': 1}, id='c')",
+        "Answer(Compact(), Call('f'))",
+        "Incomplete(Call('f', '{'), cut=True)",
+        "PauseTurn()",
+        "Drop('text', code=1000)",
+        "Error('slow_down')",
+        "Error(status=None, headers={'retry-after': '1'}, then=Stall())",
+        "Hold(3)",
+        "Refuse(426, always=True)",
+    ],
+)
+def test_a_repr_is_its_source(source):
+    value, twin = (eval(source, dict(vars(testing))) for _ in range(2))
+    assert repr(value) == source
+    assert {value} == {twin}
+
+
+@pytest.mark.parametrize(
+    ("source", "why"),
+    [
+        ("Say(7)", "takes a string"),
+        ("Call('f', {'n': {1}})", "JSON object"),
+        ("Answer(Drop())", "cannot be part"),
+        ("Drop('middle')", "choose from start"),
+        ("Drop(code=70000)", "close code"),
+        ("SimulatedProvider(Say('Hi'))", "must be a list"),
+        ("SimulatedProvider(faults=[Drop])", "expected a fault"),
+        ("SimulatedProvider(handshakes=[Junk()])", "expected Refuse"),
+        ("SimulatedProvider().url", "`with` block"),
+        ("SimulatedProvider().transport('chat', 'websocket')", "served over http"),
+        ("SimulatedProvider().transport('gemini')", "choose from responses"),
+    ],
+)
+def test_mistakes_are_explained(source, why):
+    with pytest.raises(UsageError, match=why):
+        eval(source, dict(vars(testing)))
+
+
+def test_importing_loads_no_test_framework():
+    code = "import sys, turnfold.testing; print({'pytest', 'hypothesis'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
