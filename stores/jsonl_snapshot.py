@@ -7,6 +7,7 @@ holds, the checksum need not be worked out again.
 
 import os
 from contextlib import suppress
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from zlib import crc32
 
@@ -18,21 +19,27 @@ from turnfold.stores.protocol import Snapshot
 SUFFIX = ".snapshot"
 DRAFT_SUFFIX = ".draft"
 _VERSION = 1
-_LONGEST_LINE = 200
 
 
 def load(log: Path, descriptor: int) -> tuple[Position, Snapshot] | None:
     """The snapshot of a log and the place where it was taken, unless it is torn or stale."""
-    with suppress(OSError, ValueError), log.with_suffix(SUFFIX).open("rb") as file:
-        stamp, header = file.readline(_LONGEST_LINE), file.readline(_LONGEST_LINE)
+    with (
+        suppress(OSError, ValueError),
+        log.with_suffix(SUFFIX).open("rb", buffering=0) as file,
+        mmap(file.fileno(), 0, access=ACCESS_READ) as mapped,  # Four times as fast as a copy.
+    ):
+        stamp, header = mapped.readline(), mapped.readline()
         seq, offset, crc = map(int, header.split()[1:4])
         position = Position(seq, offset, crc)
-        data = file.read(max(os.fstat(file.fileno()).st_size - file.tell(), 0))
+        with memoryview(mapped)[mapped.tell() :] as data:
+            if header != _header(position, data):
+                return None
+            snapshot = Snapshot(seq, str(data, "ascii"))
         status = os.fstat(descriptor)
-        if header != _header(position, data) or offset > status.st_size:
-            return None
-        if stamp == _stamp(status) or crc == jsonl_lines.checksum(descriptor, offset):
-            return position, Snapshot(seq, data.decode("ascii"))
+        if stamp == _stamp(status) or (
+            offset <= status.st_size and crc == jsonl_lines.checksum(descriptor, offset)
+        ):
+            return position, snapshot
     return None
 
 
@@ -53,12 +60,12 @@ def save(log: Path, descriptor: int, position: Position, snapshot: Snapshot) -> 
 def restamp(log: Path, descriptor: int) -> None:
     """Vouch that the log has only been appended to since its snapshot."""
     with log.with_suffix(SUFFIX).open("r+b", buffering=0) as file:
-        if os.pread(file.fileno(), _LONGEST_LINE, 0).startswith(_stamp(os.fstat(descriptor))):
-            return
-        file.write(_fresh_stamp(descriptor))
+        stamp = _stamp(os.fstat(descriptor))
+        if os.pread(file.fileno(), len(stamp), 0) != stamp:
+            file.write(_fresh_stamp(descriptor))
 
 
-def _header(position: Position, data: bytes) -> bytes:
+def _header(position: Position, data: bytes | memoryview) -> bytes:
     fields = b"%d %d %d %d" % (_VERSION, position.seq, position.offset, position.crc)
     return b"%b %d\n" % (fields, crc32(data, crc32(fields)))
 

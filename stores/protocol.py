@@ -24,7 +24,7 @@ class Writer(Protocol):
 
     @property
     def set_aside(self) -> str | None:
-        """A sentence about a torn last record that opening moved out of the log, if any."""
+        """A sentence about a torn last record that opening left out of the log, if any."""
 
     def load_snapshot(self) -> Snapshot | None:
         """The last snapshot saved, if it still belongs to this log."""
@@ -36,10 +36,15 @@ class Writer(Protocol):
         """Add all of `records` or none. Fail unless `first` is the next free number.
 
         With `sync`, these and all earlier records survive a power cut once this returns.
+        After a failure the writer accepts no other append. If the process dies during the call,
+        a store may keep just the first few records, each of them whole.
         """
 
     def save_snapshot(self, snapshot: Snapshot) -> None:
-        """Replace the snapshot. Its `seq` is the number of the last record appended."""
+        """Replace the snapshot. Its `seq` is the number of the last record appended.
+
+        A failure to save it is not an error.
+        """
 
     def close(self) -> None:
         """Give up ownership. Closing twice is harmless."""

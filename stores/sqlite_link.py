@@ -94,6 +94,8 @@ class SqliteLink(Link):
         try:
             self.has_tables = self._inspect(connection)
             connection.execute("PRAGMA fullfsync = ON")
+            if create:
+                _switch_to_wal(connection)  # A restored backup is in another mode, too.
             if create and not self.has_tables:
                 self._create_tables(connection)
         except BaseException:
@@ -133,7 +135,6 @@ class SqliteLink(Link):
         return StoreError(f"{self.path} is {what}, and was left as it is. Choose another file.")
 
     def _create_tables(self, connection: sqlite3.Connection) -> None:
-        _switch_to_wal(connection)
         with transaction(connection):
             if not self._inspect(connection):
                 for statement in _SCHEMA:
