@@ -19,6 +19,7 @@ from turnfold.stores.protocol import Snapshot
 SUFFIX = ".snapshot"
 DRAFT_SUFFIX = ".draft"
 _VERSION = 1
+_STAMP = b"%020d %020d %020d %020d\n"
 
 
 def load(log: Path, descriptor: int) -> tuple[Position, Snapshot] | None:
@@ -43,13 +44,13 @@ def load(log: Path, descriptor: int) -> tuple[Position, Snapshot] | None:
     return None
 
 
-def save(log: Path, descriptor: int, position: Position, snapshot: Snapshot) -> None:
-    """Replace the snapshot of a log that ends at `position`."""
+def save(log: Path, position: Position, snapshot: Snapshot) -> None:
+    """Replace the snapshot of a log that ends at `position`. It has no stamp yet."""
     data = snapshot.data.encode()
     draft, path = log.with_suffix(DRAFT_SUFFIX), log.with_suffix(SUFFIX)
     try:
         with open(draft, "wb", opener=private) as file:
-            file.writelines([_fresh_stamp(descriptor), _header(position, data), data])
+            file.writelines([_STAMP % (0, 0, 0, 0), _header(position, data), data])
         path.unlink(missing_ok=True)  # Renaming over a file makes ext4 write the new one out.
         draft.rename(path)
     except OSError:
@@ -80,5 +81,4 @@ def _fresh_stamp(descriptor: int) -> bytes:
 
 
 def _stamp(status: os.stat_result) -> bytes:
-    fields = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return b"%020d %020d %020d %020d\n" % fields
+    return _STAMP % (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

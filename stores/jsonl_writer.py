@@ -23,8 +23,9 @@ class JsonlWriter(CheckedWriter):
     def __init__(self, session: str, path: Path, descriptor: int) -> None:
         self._path = path
         self._descriptor = descriptor
-        self._opened = os.fstat(descriptor)
-        self._size = self._opened.st_size
+        self._as_left = os.fstat(descriptor)
+        self._size = self._as_left.st_size
+        self._maybe_edited = False
         self._prepared = False
         self._name_is_durable = False
 
@@ -70,6 +71,7 @@ class JsonlWriter(CheckedWriter):
                 data = self._prepare() + data
             try:
                 self._write(data, sync)
+                self._as_left = os.fstat(self._descriptor)
             except BaseException:
                 with suppress(OSError):
                     os.ftruncate(self._descriptor, self._size)
@@ -109,19 +111,27 @@ class JsonlWriter(CheckedWriter):
             status = self._path.stat()
         except FileNotFoundError:
             return False
-        return status.st_size == self._size and os.path.samestat(status, self._opened)
+        # A new time alone proves no harm, but we can no longer vouch for the snapshot.
+        self._maybe_edited |= status.st_mtime_ns != self._as_left.st_mtime_ns
+        return status.st_size == self._size and os.path.samestat(status, self._as_left)
 
     def _save_snapshot(self, snapshot: Snapshot) -> None:
-        if self._is_as_left():
-            jsonl_snapshot.save(self._path, self._descriptor, self._end, snapshot)
-            self._snapshot_at, self._snapshot = self._end, None
+        if not self._is_as_left():
+            return  # The name may now be another owner's.
+        jsonl_snapshot.save(self._path, self._end, snapshot)
+        self._snapshot_at, self._snapshot = self._end, None
+        self._vouch_for_snapshot()
+
+    def _vouch_for_snapshot(self) -> None:
+        if self._snapshot_at.seq and self._is_as_left() and not self._maybe_edited:
+            jsonl_snapshot.restamp(self._path, self._descriptor)
+            self._as_left = os.fstat(self._descriptor)
 
     def _release(self) -> None:
         try:
             with suppress(OSError):
                 if not self._size and self._is_as_left():
                     self._path.unlink()
-                elif self._snapshot_at.seq and self._is_as_left():
-                    jsonl_snapshot.restamp(self._path, self._descriptor)
+                self._vouch_for_snapshot()
         finally:
             files.unlock(self._descriptor)

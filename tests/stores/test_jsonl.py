@@ -212,6 +212,15 @@ def test_a_snapshot_of_a_changed_log_is_stale(store, log, change):
     assert [snapshot_in(store), snapshot_in(store)] == [None, None]
 
 
+def test_an_edit_while_the_log_is_owned_makes_the_snapshot_stale_too(store, log):
+    with closing(store.open("order-17")) as writer:
+        writer.append(1, records(1, 2), sync=False)
+        writer.save_snapshot(Snapshot(2, "state"))
+        log.write_bytes(log.read_bytes().replace(b'"seq":1,', b'"seq":7,'))
+        writer.append(3, records(3, 3), sync=False)
+    assert snapshot_in(store) is None
+
+
 def test_a_snapshot_outlives_a_crash_and_a_copy(store, log, tmp_path_factory):
     write_with_snapshot(store, 2, 3)
     log.write_bytes(log.read_bytes() + lines(4, 4) + b'{"torn')
