@@ -13,6 +13,14 @@ class TranscriptError(TurnfoldError, ValueError):
     """A message list or transcript file that cannot be read."""
 
 
+class SessionClosed(TurnfoldError):
+    """The session or connection was used after its block had ended."""
+
+
+class NotConnected(TurnfoldError):
+    """A bare connection was asked to send while it was not open."""
+
+
 class StoreError(TurnfoldError):
     """The store could not read or write. A session stops before any further effect."""
 

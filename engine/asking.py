@@ -1,0 +1,212 @@
+"""The events for what a host asks of a session, refused first if they cannot work."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from turnfold.engine import events, pairing, tool_calls
+from turnfold.engine.dialects.registry import WIRES
+from turnfold.engine.errors import TranscriptError, UsageError
+from turnfold.engine.events import Event
+from turnfold.engine.jsontext import DialectName, Item, check_depth, parse, strict_dump
+from turnfold.engine.results import Image, Result
+from turnfold.engine.settings import Gate, Settings
+from turnfold.engine.state import State
+
+UserInput: TypeAlias = str | Image | Mapping[str, Any] | Sequence[str | Image | Mapping[str, Any]]
+"""Text, a picture, the provider's own messages or content parts, or a list of these."""
+
+_OURS = {
+    "input": "give input to send(), or earlier items as history=",
+    "messages": "give input to send(), or earlier messages as history=",
+    "previous_response_id": "a session chains its requests by itself",
+    "conversation": "the log is the record, and the server's copy would repeat it",
+    "stream": "a session always streams",
+    "background": "a session always streams",
+    "stream_id": "a session has a socket to itself",
+    "generate": "use warm_up()",
+    "type": "it is part of the protocol",
+    "tools": "use tools=",
+}
+
+
+def plain(value: object, what: str) -> Any:
+    """A private copy of `value` that is certain to be JSON."""
+    try:
+        check_depth(value)
+        return parse(strict_dump(value))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{what} cannot be sent as JSON: {error}") from None
+
+
+def opening(
+    state: State, settings: Settings, history: Iterable[object] | None, uid: str, seed: int
+) -> list[Event]:
+    """What a writer logs first. `history` counts only while nothing has been said."""
+    first = events.Resumed(seed) if state.seq else events.Started(uid, seed)
+    pristine = not state.history and not state.turn.number
+    if not pristine and settings.dialect != state.settings.dialect:
+        raise UsageError(
+            f"this session's history is in the {state.settings.dialect} dialect, and cannot go "
+            f"on in the {settings.dialect} dialect: give a URL of the same API"
+        )
+    opened = [first, *_configuring(state, settings)]
+    if pristine and history is not None and (items := _repaired(history, settings.dialect)):
+        opened.append(events.Imported(items))
+    return opened
+
+
+def configure(state: State, settings: Settings) -> list[Event]:
+    """New settings, between turns."""
+    _require_quiet(state, "change settings")
+    return _configuring(state, settings)
+
+
+def add_input(state: State, given: UserInput, *, steer: bool = False) -> events.InputAdded:
+    """The user's input, as messages in the session's dialect."""
+    _require_model(state)
+    if state.turn.status == "paused":
+        _require_tools(state, run_open_calls=False)
+    return events.InputAdded(_messages(given, state.settings.dialect), steer)
+
+
+def resume(state: State, *, run_open_calls: bool = False) -> events.TurnResumed | None:
+    """The event that makes an unfinished turn go on, or `None` if there is no such turn."""
+    if state.turn.status == "idle":
+        return None
+    _require_model(state)
+    _require_tools(state, run_open_calls=run_open_calls)
+    return events.TurnResumed(run_open_calls)
+
+
+def warm_up(state: State) -> events.WarmUpAsked:
+    """A warm-up, which the engine skips if there is nothing to warm."""
+    _require_model(state)
+    return events.WarmUpAsked()
+
+
+def approve(state: State, key: str) -> events.CallApproved:
+    """Approval for a call that waits for it."""
+    _require_gate(state, key, "approval")
+    return events.CallApproved(key)
+
+
+def deny(state: State, key: str, reason: str = "") -> events.CallDenied:
+    """Refusal of a call that waits for the host."""
+    _require_gate(state, key, "approval", "result")
+    return events.CallDenied(key, str(reason))
+
+
+def supply(state: State, key: str, result: Result) -> events.ToolFinished:
+    """The result of a call that has no real one, and is not running here."""
+    call = tool_calls.find(state, key)
+    is_open = call is not None and not (call.result or call.executing)
+    if not is_open and not any(unheard.key == key for unheard in state.conversation.unheard):
+        raise UsageError(f"call {key!r} does not wait for a result{_waiting(state)}")
+    return events.ToolFinished(key, result)
+
+
+def compact(state: State, replacement: str | Iterable[object]) -> events.Compacted:
+    """A summary, or any other items, in place of the history."""
+    _require_quiet(state, "compact")
+    if state.conversation.calls:
+        raise UsageError("cannot compact while calls are open: finish the turn with resume()")
+    dialect = state.settings.dialect
+    if isinstance(replacement, str):
+        _messages(replacement, dialect)
+        summary = f"Summary of the conversation so far:\n\n{replacement}"
+        return events.Compacted(_messages(summary, dialect))
+    items = _repaired(replacement, dialect)
+    if not items or pairing.pending_calls(items, dialect):
+        raise UsageError("a compacted history must hold something, and no unanswered call")
+    return events.Compacted(items)
+
+
+def _configuring(state: State, settings: Settings) -> list[Event]:
+    for name in _OURS.keys() & settings.fields.keys():
+        raise UsageError(f"the request field {name!r} cannot be set: {_OURS[name]}")
+    names = [tool.name for tool in settings.tools]
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise UsageError(f"two tools are named {min(repeated)!r}: rename one with tool(name=...)")
+    if not isinstance(settings.model, str) or not isinstance(settings.instructions, str | None):
+        raise UsageError("model and instructions must be strings")
+    return [] if settings == state.settings else [events.Configured(settings)]
+
+
+def _repaired(history: Iterable[object], dialect: DialectName) -> tuple[Item, ...]:
+    items = pairing.repair(history, dialect).messages
+    return tuple(plain(items, "the history"))
+
+
+def _messages(given: UserInput, dialect: DialectName) -> tuple[Item, ...]:
+    if isinstance(given, str) and given.strip():
+        return ({"role": "user", "content": given},)
+    pieces = given if isinstance(given, (list, tuple)) else [given]
+    messages: list[Item] = []
+    parts: list[Item] | None = None
+    for piece in pieces:
+        if isinstance(piece, Image) or (isinstance(piece, str) and piece.strip()):
+            item = WIRES[dialect].part(piece)
+        elif isinstance(piece, Mapping):
+            item = plain(dict(piece), "the input")
+        else:
+            kind = "blank text" if isinstance(piece, str) else type(piece).__name__
+            raise UsageError(f"input must be text, an Image, or the provider's items, not {kind}")
+        if not _is_part(item, dialect):
+            messages.append(item)
+            parts = None
+        elif parts is None:
+            messages.append({"role": "user", "content": (parts := [item])})
+        else:
+            parts.append(item)
+    _require_sound(messages, dialect)
+    return tuple(messages)
+
+
+def _is_part(item: Item, dialect: DialectName) -> bool:
+    """Responses has items without a role that are not content parts. The others have none."""
+    is_content = dialect != "responses" or str(item.get("type")).startswith("input_")
+    return "role" not in item and is_content
+
+
+def _require_sound(messages: list[Item], dialect: DialectName) -> None:
+    try:
+        repaired = pairing.repair(messages, dialect)
+    except TranscriptError as error:
+        raise UsageError(f"the input is not valid: {error}") from None
+    if repaired.changes:
+        raise UsageError(f"a provider would reject this input: {repaired.changes[0]}")
+    if not messages or repaired.pending:
+        raise UsageError("input must hold something, and no unanswered call")
+
+
+def _require_model(state: State) -> None:
+    if not state.settings.model:
+        raise UsageError("this session has no model yet: pass model= to open_session")
+
+
+def _require_quiet(state: State, action: str) -> None:
+    if state.turn.status == "running":
+        raise UsageError(f"cannot {action} while a turn is running: wait for its reply")
+
+
+def _require_tools(state: State, *, run_open_calls: bool) -> None:
+    """A writer that lacks a tool must not use up a call that another could run."""
+    for call in state.conversation.calls:
+        asked = run_open_calls and call.status == "unknown" and call.started_at is None
+        due = (call.status == "pending" or asked) and not call.doomed
+        if due and not (tool_calls.awaited(call, state.settings) or state.settings.tool(call.name)):
+            raise UsageError(
+                f"the unfinished turn has to run {call.name!r}: pass that tool to open_session, "
+                f"or supply() the result of call {call.key!r}"
+            )
+
+
+def _require_gate(state: State, key: str, *gates: Gate) -> None:
+    call = tool_calls.find(state, key)
+    if call is None or tool_calls.awaited(call, state.settings) not in gates:
+        raise UsageError(f"call {key!r} does not wait for {' or '.join(gates)}{_waiting(state)}")
+
+
+def _waiting(state: State) -> str:
+    calls = tool_calls.pending(state)
+    return "".join(f"; {call.key!r} ({call.name}) waits for {call.gate}" for call in calls)

@@ -1,0 +1,126 @@
+"""The connection's state machine, shared by sessions and bare connections.
+
+idle -> connecting -> open -> idle            hung up, or closed with nothing to send
+            |          |----> reconnecting    a failure worth a retry; then connecting again
+            +----------+----> closed          a final failure, no retries left, or stopped
+"""
+
+from typing import Literal, TypeAlias
+from zlib import crc32
+
+from attrs import Factory, evolve, frozen
+
+from turnfold.engine.close import Close
+from turnfold.engine.events import Dialing, HangUpReason
+from turnfold.engine.failure import Failure
+from turnfold.engine.settings import RetryPolicy, Route
+
+Status: TypeAlias = Literal["idle", "connecting", "open", "reconnecting", "closed"]
+
+
+@frozen
+class Fallback:
+    """Why, and for how long, HTTP stands in for the socket."""
+
+    until: float = 0.0
+    from_size: int | None = None
+    """The size of history at which the socket refused a request as too large."""
+    unproven: Failure | None = None
+    """The socket's failure, until HTTP shows that it works. If it does not, we report this."""
+
+
+@frozen
+class Connection:
+    """What is true of the connection now."""
+
+    status: Status = "idle"
+    attempt: int = 0
+    """The number of the latest dial."""
+    route: Route = "websocket"
+    since: float = 0.0
+    """When it was dialled or opened, or finished its one HTTP response."""
+    retries: int = 0
+    """Failures since the connection last proved useful."""
+    retry_at: float | None = None
+    last_close: Close | None = None
+    last_failure: Failure | None = None
+    unwanted: HangUpReason | None = None
+    """Set while the host still holds a link that we have given up."""
+    spent: bool = False
+    """An HTTP link has served its one request."""
+    stopped: bool = False
+    seed: int = 0
+    fallback: Fallback = Factory(Fallback)
+
+    @property
+    def live(self) -> bool:
+        """Whether a link is open or being opened."""
+        return self.status == "open" or self.status == "connecting"
+
+    def hears(self, attempt: int) -> bool:
+        """Whether this attempt's events count. Those of a replaced or failed link do not."""
+        return attempt == self.attempt and self.live
+
+    def dialing(self, event: Dialing) -> "Connection":
+        """The next attempt has begun."""
+        return evolve(
+            self,
+            status="connecting",
+            attempt=event.attempt,
+            route=event.route,
+            since=event.at,
+            retry_at=None,
+            spent=False,
+        )
+
+    def opened(self, at: float) -> "Connection":
+        """Opening forgives no retries: a server that accepts and then closes must use them up."""
+        return evolve(self, status="open", since=at)
+
+    def lost(self, close: Close) -> "Connection":
+        """The link ended by itself."""
+        return evolve(self, status="idle", last_close=close)
+
+    def given_up(self, reason: HangUpReason) -> "Connection":
+        """We want neither this link nor a pending retry."""
+        if self.status == "closed":
+            return self
+        unwanted = reason if self.live else self.unwanted
+        return evolve(self, status="idle", retry_at=None, unwanted=unwanted)
+
+    def hung_up(self) -> "Connection":
+        """The host has been told to drop the link."""
+        return evolve(self, status="idle" if self.live else self.status, unwanted=None)
+
+    def backing_off(self, failure: Failure, policy: RetryPolicy, at: float) -> "Connection":
+        """One more retry is booked, or the connection is closed if the policy allows none."""
+        hint = failure.retry_after
+        if hint is not None and hint > policy.max_wait:
+            return self.closed(failure)
+        if self.retries >= policy.max_retries:
+            message = f"gave up after {self.retries} retries: {failure.message}"
+            spent = evolve(failure, kind="retries", message=message)
+            return self.closed(spent if self.retries else failure)
+        delay = policy.delays[min(self.retries, len(policy.delays) - 1)] if hint is None else hint
+        chance = crc32(f"{self.seed} {self.attempt}".encode()) / 2**32
+        return evolve(
+            self,
+            status="reconnecting",
+            retries=self.retries + 1,
+            retry_at=at + delay * (1 + policy.jitter * chance),
+            last_failure=failure,
+        )
+
+    def closed(self, failure: Failure) -> "Connection":
+        """No attempt follows by itself."""
+        return evolve(self, status="closed", retry_at=None, last_failure=failure)
+
+    def renewed(self) -> "Connection":
+        """The host wants something new, so earlier failures no longer count against it."""
+        if self.stopped or (self.live and not self.retries):
+            return self
+        return evolve(self, status=self.status if self.live else "idle", retries=0, retry_at=None)
+
+    def shut(self) -> "Connection":
+        """Closed for good, from any state."""
+        return evolve(self.given_up("stopped"), status="closed", stopped=True)

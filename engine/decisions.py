@@ -1,0 +1,113 @@
+"""What to do next, from the state alone."""
+
+from collections.abc import Sequence
+
+from turnfold.engine import requests, tool_calls
+from turnfold.engine.commands import Action, Command, Dial, HangUp, Record, Wake
+from turnfold.engine.connection import Connection
+from turnfold.engine.events import Dialing, Ending, HangUpReason, HungUp, TurnEnded
+from turnfold.engine.settings import Route
+from turnfold.engine.state import State
+
+# An HTTP body ends just after its last event. Waiting for that lets the connection be reused.
+_HTTP_LINGER = 0.25
+
+
+def decide(state: State) -> Sequence[Command]:
+    """The commands that are due. Reduce their intents and ask again, until a `Wake` or nothing."""
+    connection = state.connection
+    if connection.unwanted:
+        return (hang_up(connection, connection.unwanted),)
+    due, reason = _link_deadline(state)
+    if due is not None and state.at >= due:
+        return (hang_up(connection, reason),)
+
+    calls = state.conversation.calls
+    if calls and (actions := [a for call in calls if (a := tool_calls.next_action(state, call))]):
+        return actions
+    step = _next_step(state)
+    if step is not None and not isinstance(step, Wake):
+        return (step,)
+
+    times = [due, step.at if step else None]
+    if state.turn.status == "running":
+        times += [tool_calls.deadline(call, state.settings) for call in calls]
+    soonest = min(filter(None, times), default=None)
+    return () if soonest is None else (Wake(soonest),)
+
+
+def hang_up(connection: Connection, reason: HangUpReason) -> HangUp:
+    """The command that drops the current link."""
+    return HangUp(HungUp(connection.attempt, reason))
+
+
+def dial(connection: Connection, route: Route, now: float) -> Dial | Wake | None:
+    """The next attempt, the wait before it, or nothing if none may follow."""
+    if connection.live or connection.status == "closed":
+        return None
+    if connection.retry_at is not None and now < connection.retry_at:
+        return Wake(connection.retry_at)
+    return Dial(Dialing(connection.attempt + 1, route))
+
+
+def _link_deadline(state: State) -> tuple[float | None, HangUpReason]:
+    """When patience with the link runs out, and why."""
+    connection, settings, draft = state.connection, state.settings, state.draft
+    reason: HangUpReason
+    if draft and draft.purpose == "warm_up":
+        since, limit, reason = draft.heard_at, settings.warm_up_timeout, "warm_up_timeout"
+    elif draft:
+        since, limit, reason = draft.heard_at, settings.idle_timeout, "idle_timeout"
+    elif connection.status == "connecting":
+        since, limit, reason = connection.since, settings.connect_timeout, "connect_timeout"
+    else:
+        lingers = connection.spent and connection.live
+        since, limit, reason = connection.since, _HTTP_LINGER if lingers else None, "response_over"
+    return None if limit is None else since + limit, reason
+
+
+def _next_step(state: State) -> Command | None:
+    if state.draft:
+        return requests.steer_request(state, state.draft) if state.conversation.inbox else None
+    if state.turn.status != "running":
+        return _toward_request(state, warm_up=True) if state.conversation.warm_up_wanted else None
+    if any(call.executing for call in state.conversation.calls):
+        return None
+    if ending := _ending(state):
+        return Record(TurnEnded(ending))
+    return _toward_request(state, warm_up=False)
+
+
+def _ending(state: State) -> Ending | None:
+    turn, limit = state.turn, state.settings.max_steps
+    if not turn.reply_due and not state.conversation.calls:
+        cut_short = turn.response is not None and turn.response.status == "incomplete"
+        return "incomplete" if cut_short else "completed"
+    if turn.failure:
+        return "failed"
+    if state.conversation.calls:
+        return "paused"
+    return "failed" if limit is not None and turn.steps >= limit else None
+
+
+def _toward_request(state: State, *, warm_up: bool) -> Action | Wake | None:
+    connection, conversation = state.connection, state.conversation
+    if connection.status != "open":
+        return dial(connection, "websocket" if warm_up else _route(state), state.at)
+    if connection.spent:
+        return None
+    rotate_after = state.settings.rotate_after
+    # A link that opened at this very moment is never too old, however small the limit.
+    if rotate_after is not None and state.at > connection.since + rotate_after:
+        return hang_up(connection, "rotation")
+    for entry in conversation.inbox:
+        # The server adds a steer to the next request on its chain. Be sure of both, or start over.
+        if entry.stage == "steer_sent" or (entry.with_server and not conversation.chain):
+            return hang_up(connection, "steer_in_doubt")
+    return requests.request(state, warm_up=warm_up)
+
+
+def _route(state: State) -> Route:
+    fallback = state.connection.fallback
+    too_large = fallback.from_size is not None and state.history.size >= fallback.from_size
+    return "http" if too_large or state.at < fallback.until else state.settings.route

@@ -1,0 +1,164 @@
+"""Requests and chunks of the Chat Completions API, as OpenAI and its many clones speak it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from turnfold.engine import pairing
+from turnfold.engine.dialects.chat.fragments import Calls, ReasoningDetails
+from turnfold.engine.dialects.wire import (
+    Assembled,
+    Ended,
+    Errored,
+    Mark,
+    Signal,
+    body,
+    count,
+    expect,
+    parts_of,
+)
+from turnfold.engine.history import sendable
+from turnfold.engine.jsontext import Item, parse
+from turnfold.engine.pairing.calls import ToolCall
+from turnfold.engine.results import Image, Response, Result, Usage
+from turnfold.engine.settings import Route, Settings
+from turnfold.engine.updates import ReasoningDelta, TextDelta
+
+DELTAS_ARE_THE_RECORD = True
+
+_STOPPED_EARLY = ("length", "content_filter", "model_length")
+_BROKE_OFF = ("error", "insufficient_system_resource")
+
+
+def request(settings: Settings, route: Route, items: Iterable[str], extra: Item) -> str:
+    """The body of a POST."""
+    functions = [
+        {
+            "type": "function",
+            "function": {
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": tool.parameters,
+            },
+        }
+        for tool in settings.tools
+    ]
+    schema = settings.output_schema
+    output = {"name": "output", "schema": schema, "strict": True}
+    defaults = {
+        "model": settings.model,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "tools": [*functions, *settings.hosted_tools] or None,
+        "response_format": schema and {"type": "json_schema", "json_schema": output},
+    }
+    if settings.instructions:
+        items = [sendable({"role": "system", "content": settings.instructions}), *items]
+    return body(defaults, settings.fields, "messages", items)
+
+
+def read(text: str) -> Sequence[Signal]:
+    """What one chunk means."""
+    if text == "[DONE]":
+        return (Ended(None, {}),)
+    chunk = parse(text)
+    if chunk.get("error"):
+        return (Errored(chunk),)
+    if "choices" not in chunk and "usage" not in chunk:
+        return (Mark.UNKNOWN,)
+    choice = _first_choice(chunk)
+    if choice.get("finish_reason") in _BROKE_OFF:
+        return (Errored({"message": "the model broke off", **choice}),)
+    signals: list[Signal] = [Mark.KEEP]
+    for name, piece in _pieces(choice.get("delta") or {}):
+        signals.append(
+            TextDelta(piece) if name in ("content", "refusal") else ReasoningDelta(piece)
+        )
+    return signals
+
+
+def assemble(kept: Iterable[Item], last: Item) -> Assembled:
+    """Join the deltas into one assistant message."""
+    texts: defaultdict[str, list[str]] = defaultdict(list)
+    calls, details = Calls(), ReasoningDetails()
+    extra: Item = {}
+    response_id, finish, usage = "", None, None
+    for chunk in kept:
+        choice = _first_choice(chunk)
+        delta = choice.get("delta") or {}
+        response_id = chunk.get("id") or response_id
+        finish = choice.get("finish_reason") or finish
+        usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or usage
+        extra.update(delta.get("extra_content") or {})
+        for name, piece in _pieces(delta):
+            texts[name].append(piece)
+        for fragment in delta.get("tool_calls") or ():
+            calls.add(fragment)
+        for fragment in delta.get("reasoning_details") or ():
+            details.add(fragment)
+    texts.pop("thinking", None)  # no message has a field to replay it in
+    fields = {name: "".join(pieces) for name, pieces in texts.items()}
+    lists = {"tool_calls": calls.joined(), "reasoning_details": details.joined()}
+    text = fields.get("content", "") + fields.get("refusal", "")
+    message = {
+        "role": "assistant",
+        **fields,
+        "content": text or None,
+        **{name: value for name, value in {**lists, "extra_content": extra}.items() if value},
+    }
+    incomplete = finish in _STOPPED_EARLY
+    summary = Response(
+        expect(response_id, str),
+        "incomplete" if incomplete else "completed",
+        text,
+        finish if incomplete else "refusal" if "refusal" in fields else None,
+        Usage(
+            count(usage, "prompt_tokens"),
+            count(usage, "completion_tokens"),
+            count(usage, "prompt_tokens_details", "cached_tokens"),
+            count(usage, "completion_tokens_details", "reasoning_tokens"),
+        ),
+    )
+    return Assembled(summary, [message], cut_calls=int(incomplete))
+
+
+def part(content: str | Image) -> Item:
+    """One part of a user's message."""
+    if isinstance(content, str):
+        return {"type": "text", "text": content}
+    return {"type": "image_url", "image_url": {"url": content.data_url}}
+
+
+def answer(results: Sequence[tuple[ToolCall, Result]]) -> list[Item]:
+    """A tool message for each call. They hold only text, so a user message brings the rest."""
+    attached: list[Item] = []
+    for call, result in results:
+        if result.images or result.parts:
+            label = f"Attached to the result of call {call.id}:"
+            attached += parts_of(label, result, part)
+    items = pairing.answer([(call, res.text, res.is_error) for call, res in results], "chat")
+    return [*items, {"role": "user", "content": attached}] if attached else items
+
+
+def _first_choice(chunk: Item) -> Item:
+    for choice in chunk.get("choices") or ():
+        if not choice.get("index"):
+            return expect(choice, dict)
+    return {}
+
+
+def _pieces(delta: Item) -> Iterator[tuple[str, str]]:
+    """Each piece of text in a delta, with the field that it belongs to."""
+    for name in ("reasoning_content", "reasoning"):
+        if piece := delta.get(name):
+            yield name, expect(piece, str)
+            break  # some hosts send the same text under both names
+    content = delta.get("content")
+    if isinstance(content, list):  # Mistral's reasoning models
+        for block in content:
+            for thought in block.get("thinking") or ():
+                yield "thinking", expect(thought.get("text", ""), str)
+        content = "".join(block.get("text", "") for block in content)
+    if content:
+        yield "content", expect(content, str)
+    if refusal := delta.get("refusal"):
+        yield "refusal", expect(refusal, str)

@@ -1,0 +1,62 @@
+"""The items that the model sees."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import overload
+
+from attrs import Factory, frozen
+
+from turnfold.engine.jsontext import Item, dump
+from turnfold.engine.rope import Rope
+
+# In `dump`'s output: an escaped backslash, a surrogate pair, or (captured) half of one.
+_ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)")
+
+
+def sendable(value: object) -> str:
+    """JSON that every provider parses: a lone surrogate is spelled out, as `\\udce9`."""
+    text = dump(value)
+    if "\\ud" not in text:
+        return text
+    return _ESCAPE.sub(lambda match: "\\" + match[1] if match[1] else match[0], text)
+
+
+@frozen(repr=False)
+class History(Sequence[Item]):
+    """The provider's own items, each kept as JSON text.
+
+    Text cannot be changed from outside, and goes into requests and snapshots as it is.
+    Reading an item parses a fresh copy.
+    """
+
+    texts: Rope = Factory(Rope)
+    size: int = 0
+    """The length of all the texts together."""
+
+    def plus(self, items: Iterable[Item]) -> "History":
+        """This history with `items` at its end."""
+        return self.plus_texts([sendable(item) for item in items])
+
+    def plus_texts(self, texts: Sequence[str]) -> "History":
+        """Like `plus`, for items that are JSON already."""
+        return History(self.texts.plus(texts), self.size + sum(map(len, texts)))
+
+    @overload
+    def __getitem__(self, index: int) -> Item: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Item]: ...
+    def __getitem__(self, index: int | slice) -> Item | list[Item]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        item: Item = json.loads(self.texts[index])
+        return item
+
+    def __iter__(self) -> Iterator[Item]:
+        return map(json.loads, self.texts)
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __repr__(self) -> str:
+        return f"History({list(self)!r})"

@@ -1,0 +1,68 @@
+"""Turns a change of state into updates for readers."""
+
+from attrs import evolve
+
+from turnfold.engine import tool_calls
+from turnfold.engine.events import (
+    CallClosed,
+    CallDenied,
+    Event,
+    ToolFinished,
+    ToolStarted,
+    TurnEnded,
+)
+from turnfold.engine.failure import Failure
+from turnfold.engine.state import State
+from turnfold.engine.turns import STEP_LIMIT
+from turnfold.engine.updates import (
+    CallFinished,
+    CallStarted,
+    ConnectionChanged,
+    Discard,
+    InputPlaced,
+    Reply,
+    ResponseFinished,
+    TextDelta,
+    TurnFinished,
+    Update,
+)
+
+
+def changes(before: State, after: State) -> list[Update]:
+    """The updates that show in the two states alone."""
+    updates: list[Update] = []
+    draft, response = before.draft, after.turn.response
+    if draft and response and after.conversation.responses > before.conversation.responses:
+        if response.text and not draft.text_pieces:  # a host that sends no deltas
+            updates.append(TextDelta(response.text))
+        updates.append(ResponseFinished(response))
+    elif draft and not after.draft and (draft.text_pieces or draft.reasoned):
+        updates.append(Discard(draft.text))
+    if before.connection.status != after.connection.status:
+        updates.append(ConnectionChanged(after.connection))
+    if before.conversation.inbox:
+        waiting = {entry.seq for entry in after.conversation.inbox}
+        placed = (entry.seq for entry in before.conversation.inbox if entry.seq not in waiting)
+        updates += map(InputPlaced, placed)
+    return updates
+
+
+def announcements(before: State, event: Event) -> list[Update]:
+    """The updates that the event itself makes."""
+    if isinstance(event, TurnEnded):
+        return [TurnFinished(_outcome(before, event))]
+    if isinstance(event, ToolStarted) and (call := tool_calls.find(before, event.key)):
+        return [CallStarted(evolve(call, status="running", started_at=event.at))]
+    if isinstance(event, (ToolFinished, CallClosed, CallDenied)) and (
+        call := tool_calls.find(before, event.key)
+    ):
+        return [CallFinished(evolve(call, status="finished", result=tool_calls.result_of(event)))]
+    return []
+
+
+def _outcome(state: State, event: TurnEnded) -> Reply | Failure:
+    turn = state.turn
+    if event.status == "failed":
+        return turn.failure or STEP_LIMIT
+    text, reason = (turn.response.text, turn.response.reason) if turn.response else ("", None)
+    return Reply(text, event.status, reason, turn.usage, tool_calls.pending(state))

@@ -1,0 +1,200 @@
+"""What frames do to the response in flight. Deltas take the short path, through `_stream`."""
+
+import json
+from collections.abc import Iterator
+
+from attrs import evolve
+
+from turnfold.engine import pairing, recovery
+from turnfold.engine.conversation import open_calls, revise, settled
+from turnfold.engine.dialects.registry import WIRES
+from turnfold.engine.dialects.wire import MALFORMED, Assembled, Begun, Ended, Errored, Mark, Signal
+from turnfold.engine.events import Received
+from turnfold.engine.failure import Failure, error_details
+from turnfold.engine.history import History
+from turnfold.engine.jsontext import Item
+from turnfold.engine.narration import changes
+from turnfold.engine.pairing.calls import ToolCall
+from turnfold.engine.settings import Settings
+from turnfold.engine.state import Call, Chain, Draft, State
+from turnfold.engine.updates import OtherFrame, ReasoningDelta, TextDelta, Update
+
+MAX_RESPONSE_SIZE = 1 << 30
+"""Characters in all the frames of one response."""
+
+_KEEP, _UNKNOWN = Mark.KEEP, Mark.UNKNOWN
+_LOST_DELTA = Errored({"message": "a part of the response was unreadable"})
+_ENDLESS = Errored({"message": "the response passed 1 GiB", "code": "response_too_large"})
+
+
+def receive(state: State, event: Received) -> tuple[State, list[Update]]:
+    """The state after these frames, and what they mean to a reader."""
+    updates: list[Update] = []
+    frames = iter(event.frames)
+    while state.connection.status == "open" and state.connection.attempt == event.attempt:
+        state, signal = _stream(state, event, frames, updates)
+        if signal is None:
+            return state, updates
+        before, state = state, _react(state, signal)
+        updates += changes(before, state)
+    return evolve(state, seq=event.seq, at=event.at), updates
+
+
+def _stream(
+    state: State, event: Received, frames: Iterator[str], updates: list[Update]
+) -> tuple[State, Signal | None]:
+    """Add frames to the draft, up to the first signal that changes more than the draft."""
+    wire, draft = WIRES[state.settings.dialect], state.draft
+    shown = updates if draft and draft.purpose != "warm_up" else []
+    texts: list[str] = []
+    kept: list[str] = []
+    size, reasoned = (draft.size, draft.reasoned) if draft else (0, False)
+    stop: Signal | None = None
+    for frame in frames:
+        size += len(frame)
+        try:
+            signals = wire.read(frame)
+        except MALFORMED:
+            updates.append(OtherFrame(frame, malformed=True))
+            lost = wire.DELTAS_ARE_THE_RECORD and '"delta"' in frame
+            signals = (_LOST_DELTA,) if lost else ()
+        for signal in signals:
+            if type(signal) is TextDelta:
+                texts.append(signal.text)
+                shown.append(signal)
+            elif signal is _KEEP:
+                kept.append(frame)
+            elif type(signal) is ReasoningDelta:
+                reasoned = True
+                shown.append(signal)
+            elif signal is _UNKNOWN:
+                updates.append(OtherFrame(frame))
+            else:
+                stop = signal
+        if stop is not None:
+            break
+    if draft:
+        pieces = draft.text_pieces.plus(texts) if texts else draft.text_pieces
+        all_kept = draft.frames.plus(kept) if kept else draft.frames
+        draft = Draft(draft.purpose, event.at, draft.id, size, pieces, reasoned, all_kept)
+    # Built by position: `evolve` would double the cost of a lone delta.
+    state = State(
+        event.seq, event.at, state.settings, state.connection, state.conversation, state.turn, draft
+    )
+    return state, _ENDLESS if size > MAX_RESPONSE_SIZE else stop
+
+
+def _react(state: State, signal: Signal) -> State:
+    draft = state.draft
+    if isinstance(signal, Errored):
+        return recovery.on_error(state, error_details(signal.frame, state.at))
+    if signal is Mark.STEER_ACCEPTED or signal is Mark.STEER_FAILED:
+        return _steer_answered(state, accepted=signal is Mark.STEER_ACCEPTED)
+    if draft and draft.id is None and isinstance(signal, Begun):
+        return _steer_committed(evolve(state, draft=evolve(draft, id=signal.id)))
+    if draft and isinstance(signal, Ended) and not _is_echo(state, draft, signal):
+        return _ended(state, draft, signal.frame)
+    return state
+
+
+def _is_echo(state: State, draft: Draft, signal: Ended) -> bool:
+    """Whether the previous response is ending a second time, as with `response.done`."""
+    chain = state.conversation.chain
+    return chain is not None and signal.id == chain.parent and signal.id != draft.id
+
+
+def _steer_answered(state: State, *, accepted: bool) -> State:
+    inbox = tuple(
+        evolve(entry, stage="steer_accepted" if accepted else "queued")
+        if entry.with_server
+        else entry
+        for entry in state.conversation.inbox
+    )
+    state = revise(state, inbox=inbox)
+    if not accepted and state.draft and state.draft.purpose == "successor" and not state.draft.id:
+        state = evolve(state, draft=None)
+    return settled(state)
+
+
+def _steer_committed(state: State) -> State:
+    """A response that begins while the server holds a steer has taken that steer in."""
+    inbox = state.conversation.inbox
+    if not inbox or not inbox[0].with_server:
+        return state
+    return revise(state, history=state.history.plus(inbox[0].items), inbox=inbox[1:])
+
+
+def _ended(state: State, draft: Draft, last: Item) -> State:
+    dialect = state.settings.dialect
+    try:
+        assembled = WIRES[dialect].assemble(map(json.loads, draft.frames), last)
+        items, requests = pairing.admit(assembled.items, dialect)
+    except MALFORMED as error:
+        return recovery.on_error(state, Failure(f"the response was unreadable: {error}"))
+    response, connection = assembled.response, state.connection
+    if connection.route == "http":
+        fallback = evolve(connection.fallback, unproven=None)
+        connection = evolve(connection, spent=True, since=state.at, fallback=fallback)
+    if draft.purpose == "warm_up":
+        chain = Chain(response.id, len(state.history)) if response.id else None
+        state = revise(state, chain=chain, usage=state.usage + response.usage)
+        return settled(evolve(state, draft=None))
+    state = evolve(state, connection=connection.renewed())
+    return settled(_answered(state, assembled, items, requests))
+
+
+def _answered(
+    state: State, assembled: Assembled, items: list[Item], requests: tuple[ToolCall, ...]
+) -> State:
+    response, conversation, turn = assembled.response, state.conversation, state.turn
+    history = _extended(conversation.history, items)
+    whole = max(len(requests) - assembled.cut_calls, 0)
+    calls = tuple(
+        _screened(call, state.settings, is_whole=position < whole)
+        for position, call in enumerate(open_calls(state, requests))
+    )
+    # The server's copy is ours only if the response completed and needed no mending.
+    chains = (
+        state.connection.route == "websocket"
+        and response.status == "completed"
+        and response.id
+        and items == assembled.items
+    )
+    steered = any(entry.with_server for entry in conversation.inbox)
+    conversation = evolve(
+        conversation,
+        history=history,
+        calls=calls,
+        chain=Chain(response.id, len(history)) if chains else None,
+        usage=conversation.usage + response.usage,
+        responses=conversation.responses + 1,
+        results_from=len(history),
+        input_from=len(history),
+        rejections=0,
+    )
+    turn = evolve(
+        turn,
+        reply_due=bool(whole) or steered or response.status == "continued",
+        steps=turn.steps + 1,
+        usage=turn.usage + response.usage,
+        response=response,
+        tried=(),
+    )
+    successor = Draft("successor", state.at) if steered and not calls else None
+    return evolve(state, conversation=conversation, turn=turn, draft=successor)
+
+
+def _screened(call: Call, settings: Settings, *, is_whole: bool) -> Call:
+    if not is_whole:
+        return evolve(call, doomed="cut_short")
+    return call if call.gate or settings.tool(call.name) else evolve(call, doomed="no_such_tool")
+
+
+def _extended(history: History, items: list[Item]) -> History:
+    """The server's compaction item stands for everything before it."""
+    for position, item in enumerate(items):
+        if "call_id" in item:
+            break
+        if item.get("type") == "compaction":
+            return History().plus(items[position:])
+    return history.plus(items)

@@ -1,0 +1,74 @@
+"""What a model's response and a tool's run come to, in any dialect."""
+
+from typing import Literal
+
+from attrs import field, frozen
+
+from turnfold.engine.jsontext import Item
+
+
+@frozen
+class Usage:
+    """Token counts. Input includes cached tokens, and output includes reasoning tokens."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        """Input and output together."""
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+        )
+
+
+@frozen
+class Response:
+    """One finished response. Its items are in the history."""
+
+    id: str
+    status: Literal["completed", "incomplete", "continued"]
+    """A "continued" one asks to be sent back as it is, so that the server can go on."""
+    text: str
+    reason: str | None = None
+    """Why it stopped early, in the provider's word, or "refusal"."""
+    usage: Usage = Usage()
+
+
+@frozen
+class Image:
+    """A picture in a tool's result or in the user's input."""
+
+    media_type: str
+    base64: str = field(repr=False)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, media_type: str) -> "Image":
+        """The picture whose file holds `data`, with a type such as "image/png"."""
+        from base64 import b64encode
+
+        return cls(media_type, b64encode(data).decode())
+
+    @property
+    def data_url(self) -> str:
+        """The picture as a `data:` URL."""
+        return f"data:{self.media_type};base64,{self.base64}"
+
+
+@frozen
+class Result:
+    """The answer to one tool call."""
+
+    text: str = ""
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+    parts: tuple[Item, ...] = ()
+    """Content in the provider's own form, sent after the text and images."""

@@ -1,0 +1,97 @@
+"""Everything configurable that a decision depends on. It enters the log as an event."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Literal, TypeAlias
+
+from attrs import Attribute, Factory, field, frozen
+
+from turnfold.engine.errors import UsageError
+from turnfold.engine.jsontext import DialectName, Item
+
+Route: TypeAlias = Literal["websocket", "http"]
+Gate: TypeAlias = Literal["approval", "result"]
+"""What the host must give before a call can finish."""
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, (int, float)) and 0 <= value < math.inf
+
+
+def positive(_: object, attribute: "Attribute[Any]", value: object) -> None:
+    """An attrs validator for a limit, which `None` switches off."""
+    if value is not None and (not _is_amount(value) or value == 0):
+        raise UsageError(f"{attribute.name} must be a finite number above 0, not {value!r}")
+
+
+def _delays(seconds: Iterable[float]) -> tuple[float, ...]:
+    delays = tuple(seconds) if isinstance(seconds, Iterable) else ()
+    if not delays or not all(map(_is_amount, delays)):
+        raise UsageError(f"delays must list seconds, such as (1, 2, 4), not {seconds!r}")
+    return delays
+
+
+@frozen
+class RetryPolicy:
+    """How often, and after how long, a failed request or connection is tried again."""
+
+    max_retries: int = 5
+    delays: tuple[float, ...] = field(default=(1, 2, 4, 8, 16), converter=_delays)
+    """Seconds before each retry. The last one repeats."""
+    jitter: float = 0.2
+    """Each delay grows by a random share of itself, up to this one."""
+    max_wait: float = field(default=120, validator=positive)
+    """The longest wait that a server may ask for. A longer one fails the turn at once."""
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.max_retries, int) or self.max_retries < 0:
+            raise UsageError(f"max_retries must be 0 or more, not {self.max_retries!r}")
+        if not _is_amount(self.jitter):
+            raise UsageError(f"jitter must be 0 or more, not {self.jitter!r}")
+
+
+@frozen
+class ToolSpec:
+    """What the engine knows of a tool. Its code stays with the host."""
+
+    name: str
+    description: str = ""
+    parameters: Item = Factory(lambda: {"type": "object", "properties": {}})
+    idempotent: bool = False
+    timeout: float | None = field(default=None, validator=positive)
+    gate: Gate | None = None
+
+
+@frozen
+class Settings:
+    """The settings of a session. They hold no credential and no header."""
+
+    model: str = ""
+    dialect: DialectName = "responses"
+    url: str = ""
+    route: Route = "websocket"
+    instructions: str | None = None
+    tools: tuple[ToolSpec, ...] = ()
+    hosted_tools: tuple[Item, ...] = ()
+    """Tool definitions in the provider's own form, passed through."""
+    output_schema: Item | None = None
+    fields: Item = Factory(dict)
+    """Other request fields. `None` removes one that would be sent by default."""
+    retry: RetryPolicy = RetryPolicy()
+    max_steps: int | None = field(default=500, validator=positive)
+    """Responses in one turn."""
+    idle_timeout: float | None = field(default=300, validator=positive)
+    connect_timeout: float | None = field(default=20, validator=positive)
+    warm_up_timeout: float | None = field(default=8, validator=positive)
+    rotate_after: float | None = field(default=50 * 60, validator=positive)
+    """The age at which a socket is replaced, before the next request."""
+    http_fallback: bool = False
+    fallback_cooldown: float = field(default=60, validator=positive)
+    refreshable_key: bool = False
+
+    def tool(self, name: str) -> ToolSpec | None:
+        """The tool with this name."""
+        for tool in self.tools:
+            if tool.name == name:
+                return tool
+        return None

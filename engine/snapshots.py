@@ -1,0 +1,34 @@
+"""A state as text, so that opening a long log need not fold it."""
+
+import json
+from zlib import crc32
+
+from turnfold.engine.codec import converter
+from turnfold.engine.conversation import revise
+from turnfold.engine.history import History
+from turnfold.engine.jsontext import dump
+from turnfold.engine.state import State
+
+# Change it whenever the state's layout or the reducer's meaning changes.
+_VERSION = "turnfold-state-1"
+
+
+def freeze(state: State) -> str:
+    """A line with the checksum, one with the state, and one for each item of the history."""
+    rest = converter.unstructure(revise(state, history=History()))
+    content = "\n".join([dump(rest), *state.history.texts])
+    return f"{_header(content)}\n{content}"
+
+
+def thaw(data: str) -> State | None:
+    """The frozen state, or `None` if the text is damaged or from another release."""
+    header, _, content = data.partition("\n")
+    if not content.isascii() or header != _header(content):
+        return None
+    rest, *texts = content.split("\n")
+    state = converter.structure(json.loads(rest), State)
+    return revise(state, history=History().plus_texts(texts))
+
+
+def _header(content: str) -> str:
+    return f"{_VERSION} {crc32(content.encode()):08x}"

@@ -1,0 +1,163 @@
+"""What is true of a session after some event. All of it is immutable."""
+
+from typing import Literal, TypeAlias
+
+from attrs import Factory, frozen
+
+from turnfold.engine.connection import Connection
+from turnfold.engine.events import CloseReason
+from turnfold.engine.failure import Failure
+from turnfold.engine.history import History
+from turnfold.engine.jsontext import Item
+from turnfold.engine.pairing.calls import ToolCall
+from turnfold.engine.remedies import Remedy
+from turnfold.engine.results import Response, Result, Usage
+from turnfold.engine.rope import Rope
+from turnfold.engine.settings import Gate, Settings
+
+CallStatus: TypeAlias = Literal["pending", "running", "stopping", "unknown", "finished"]
+TurnStatus: TypeAlias = Literal["idle", "running", "paused", "interrupted", "failed"]
+
+
+@frozen
+class Call:
+    """One tool call and how far it has come."""
+
+    key: str
+    """Unique, and the same after a crash. It names the session, the response and the position."""
+    request: ToolCall
+    status: CallStatus = "pending"
+    gate: Gate | None = None
+    approved: bool = False
+    started_at: float | None = None
+    doomed: CloseReason | None = None
+    """Why it is to get a placeholder and not to run."""
+    result: Result | None = None
+
+    @property
+    def name(self) -> str:
+        """The tool's name."""
+        return self.request.name
+
+    @property
+    def arguments(self) -> str:
+        """The arguments as the model wrote them."""
+        return self.request.arguments
+
+    @property
+    def executing(self) -> bool:
+        """Whether its tool is at work in this process."""
+        return self.status == "running" or self.status == "stopping"
+
+
+@frozen
+class Input:
+    """Input that is logged, and waits for its place in the history."""
+
+    seq: int
+    items: tuple[Item, ...]
+    stage: Literal["queued", "note", "to_steer", "steer_sent", "steer_accepted"] = "queued"
+    """A "note" tells of a late result, and does not start a turn by itself."""
+
+    @property
+    def with_server(self) -> bool:
+        """Whether the server may hold it, so that it must not be sent again on this socket."""
+        return self.stage == "steer_sent" or self.stage == "steer_accepted"
+
+
+@frozen
+class Chain:
+    """The response that this socket remembers, which covers `length` items of the history."""
+
+    parent: str
+    length: int
+
+
+@frozen
+class Conversation:
+    """The history, and what is waiting to enter it."""
+
+    uid: str = ""
+    history: History = Factory(History)
+    calls: tuple[Call, ...] = ()
+    """The last response's calls, until all of them have results."""
+    inbox: tuple[Input, ...] = ()
+    chain: Chain | None = None
+    usage: Usage = Usage()
+    responses: int = 0
+    unheard: tuple[Call, ...] = ()
+    """Calls that have a placeholder, but whose real result may still come."""
+    results_from: int = 0
+    input_from: int = 0
+    """The model has yet to accept the results from `results_from` and the input from here."""
+    rejections: int = 0
+    """How often that unaccepted end of the history has been withdrawn."""
+    half_answered: bool = False
+    """The open calls came from outside, where some of their block may have been answered."""
+    warm_up_wanted: bool = False
+
+
+@frozen
+class Turn:
+    """The work between the user's input and the reply."""
+
+    number: int = 0
+    status: TurnStatus = "idle"
+    reply_due: bool = False
+    """The model has yet to answer what was last said."""
+    steps: int = 0
+    usage: Usage = Usage()
+    response: Response | None = None
+    """The turn's latest finished response."""
+    tried: tuple[Remedy, ...] = ()
+    """The once-only remedies that the current request has used."""
+    failure: Failure | None = None
+
+
+@frozen
+class Draft:
+    """The response in flight. Nothing of it enters the history before it finishes."""
+
+    purpose: Literal["answer", "warm_up", "successor"]
+    """A "successor" is one that the server starts by itself after a steer."""
+    heard_at: float
+    id: str | None = None
+    size: int = 0
+    text_pieces: Rope = Rope()
+    reasoned: bool = False
+    frames: Rope = Rope()
+    """The frames that its dialect needs to assemble it."""
+
+    @property
+    def text(self) -> str:
+        """The text so far."""
+        return "".join(self.text_pieces)
+
+
+@frozen
+class State:
+    """A session after event number `seq`, which happened at time `at`."""
+
+    seq: int = 0
+    at: float = 0.0
+    settings: Settings = Factory(Settings)
+    connection: Connection = Factory(Connection)
+    conversation: Conversation = Factory(Conversation)
+    turn: Turn = Factory(Turn)
+    draft: Draft | None = None
+
+    @property
+    def history(self) -> History:
+        """What the model sees."""
+        return self.conversation.history
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens of all finished responses."""
+        return self.conversation.usage
+
+    @property
+    def warming_up(self) -> bool:
+        """Whether a warm-up is due or in flight."""
+        in_flight = self.draft is not None and self.draft.purpose == "warm_up"
+        return in_flight or self.conversation.warm_up_wanted
