@@ -1,0 +1,129 @@
+"""Sessions for code that does not await: scripts, notebooks and threaded servers.
+
+The same driver runs on an event loop in a thread of its own.
+"""
+
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from turnfold import opening
+from turnfold.engine.asking import UserInput
+from turnfold.engine.errors import SessionClosed
+from turnfold.engine.state import Call, State
+from turnfold.engine.updates import Reply, Update
+from turnfold.listeners import Listener
+from turnfold.readers import Stream
+from turnfold.session import Session
+
+__all__ = ["BlockingSession", "BlockingStream", "open_session"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _wait(portal: BlockingPortal, work: Callable[[], Awaitable[T]]) -> T:
+    try:
+        future = portal.start_task_soon(work)
+    except RuntimeError as error:
+        raise SessionClosed(f"the session cannot be used from here: {error}") from None
+    try:
+        return future.result()
+    except BaseException:
+        future.cancel()  # Ctrl-C cancels the turn
+        raise
+
+
+def _blocking(
+    method: Callable[Concatenate[Session, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["BlockingSession", P], T]:
+    @wraps(method)
+    def call(self: "BlockingSession", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        return _wait(self._portal, partial(method, self._session, *arguments, **keywords))
+
+    return call
+
+
+class BlockingStream:
+    """A turn's updates, to read with `for`."""
+
+    def __init__(self, portal: BlockingPortal, stream: Stream) -> None:
+        self._portal = portal
+        self._stream = stream
+        self._updates = self._batches()
+
+    def __iter__(self) -> Iterator[Update]:
+        return self
+
+    def __next__(self) -> Update:
+        return next(self._updates)
+
+    def reply(self) -> Reply:
+        """Wait for the turn to end, passing over any updates that have not been read."""
+        return _wait(self._portal, self._stream.reply)
+
+    def _batches(self) -> Iterator[Update]:
+        while batch := _wait(self._portal, self._stream.batch):
+            yield from batch
+
+
+class BlockingSession:
+    """A `Session` whose methods block. Any thread may call them."""
+
+    def __init__(self, portal: BlockingPortal, session: Session) -> None:
+        self.id = session.id
+        """The session's id in its store."""
+        self._portal = portal
+        self._session = session
+
+    send = _blocking(Session.send)
+    resume = _blocking(Session.resume)
+    approve = _blocking(Session.approve)
+    deny = _blocking(Session.deny)
+    supply = _blocking(Session.supply)
+    compact = _blocking(Session.compact)
+    configure = _blocking(Session.configure)
+    warm_up = _blocking(Session.warm_up)
+
+    @property
+    def state(self) -> State:
+        """What is true now."""
+        return self._session.state
+
+    @property
+    def pending(self) -> tuple[Call, ...]:
+        """The calls that wait for `approve`, `deny` or `supply`."""
+        return self._session.pending
+
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        """Like `Session.subscribe`. The listener is called on the session's own thread."""
+        return self._session.subscribe(listener)
+
+    @contextmanager
+    def stream(self, input: UserInput | None = None, **options: bool) -> Iterator[BlockingStream]:
+        """Like `Session.stream`."""
+        with self._portal.wrap_async_context_manager(
+            self._session.stream(input, **options)
+        ) as turn:
+            yield BlockingStream(self._portal, turn)
+
+
+def _on_a_thread(
+    open_async: Callable[P, AbstractAsyncContextManager[Session]],
+) -> Callable[P, AbstractContextManager[BlockingSession]]:
+    @contextmanager
+    @wraps(open_async)
+    def open_blocking(*arguments: P.args, **keywords: P.kwargs) -> Iterator[BlockingSession]:
+        with (
+            start_blocking_portal() as portal,
+            portal.wrap_async_context_manager(open_async(*arguments, **keywords)) as session,
+        ):
+            yield BlockingSession(portal, session)
+
+    return open_blocking
+
+
+open_session = _on_a_thread(opening.open_session)

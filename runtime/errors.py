@@ -1,0 +1,63 @@
+"""The errors of a turn. After each, the session is still sound, and `resume` tries again."""
+
+from turnfold.engine.errors import TurnfoldError
+from turnfold.engine.failure import Failure, Kind
+from turnfold.engine.remedies import blames_input
+from turnfold.engine.updates import Reply
+
+
+class TurnFailed(TurnfoldError):
+    """A turn, or a bare connection's first dial, failed. `failure` has the details."""
+
+    def __init__(self, failure: Failure, next_step: str = "") -> None:
+        super().__init__(failure, next_step)
+        self.failure = failure
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, map(str, self.args)))
+
+
+class ProviderError(TurnFailed):
+    """The provider refused, in a way that waiting a little would not cure."""
+
+
+class ConnectionFailed(TurnFailed):
+    """The connection ended, in a way that dialling again would not cure."""
+
+
+class RetriesExhausted(TurnFailed):
+    """Every retry that the policy allows has failed."""
+
+
+class StepLimitReached(TurnFailed):
+    """The model was still calling tools after `max_steps` responses."""
+
+
+class OutputInvalid(TurnfoldError):
+    """The reply's text does not fit the session's `output` type. `reply` has the text."""
+
+    def __init__(self, message: str, reply: Reply) -> None:
+        super().__init__(message, reply)
+        self.reply = reply
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+_ERRORS: dict[Kind, type[TurnFailed]] = {
+    "provider": ProviderError,
+    "connection": ConnectionFailed,
+    "retries": RetriesExhausted,
+    "steps": StepLimitReached,
+}
+
+
+def error_for(failure: Failure, *, in_session: bool = True) -> TurnFailed:
+    """The exception that reports this failure."""
+    if not in_session:
+        next_step = ""
+    elif blames_input(failure):
+        next_step = "[the next send() leaves out what was rejected; compact() shortens a history]"
+    else:
+        next_step = "[nothing is lost: resume() goes on with the turn]"
+    return _ERRORS[failure.kind](failure, next_step)

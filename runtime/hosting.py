@@ -1,0 +1,90 @@
+"""Connects the driver to a session's store, transports, tools, readers and listeners."""
+
+import logging
+from collections.abc import Sequence
+from contextvars import copy_context
+
+from anyio.abc import TaskGroup
+
+from turnfold.driver import Driver
+from turnfold.engine import decisions, reducer
+from turnfold.engine.commands import Action, Dial, HangUp, RunTool, Send, StopTool
+from turnfold.engine.events import Event
+from turnfold.engine.state import State
+from turnfold.engine.updates import Update
+from turnfold.journal import Journal
+from turnfold.links import Links
+from turnfold.listeners import Listener, log_event, logger
+from turnfold.options import Setup
+from turnfold.readers import Reader
+from turnfold.routes import Routes
+from turnfold.tool_runner import ToolRunner
+from turnfold.withholding import restore
+
+
+class SessionHost:
+    """The driver's `Host` for a session."""
+
+    advance = staticmethod(reducer.advance)
+    decide = staticmethod(decisions.decide)
+
+    setup: Setup
+    routes: Routes | None = None
+
+    def __init__(self, session: str, journal: Journal, *, reproducible: bool) -> None:
+        self.driver: Driver[State] = Driver(self, reproducible=reproducible)
+        self.readers: list[Reader] = []
+        self.listeners: list[Listener] = []
+        self.context = copy_context()
+        """Tools and listeners see the context variables of the latest caller."""
+        self._session = session
+        self._journal = journal
+
+    async def load(self, tasks: TaskGroup) -> State:
+        self._links = Links(tasks, self.driver.submit)
+        self._runner = ToolRunner(tasks, self.driver.submit)
+        return await self._journal.load()
+
+    async def append(self, entries: Sequence[tuple[Event, State]], *, sync: bool) -> None:
+        await self._journal.append([event for event, _ in entries], entries[-1][1], sync=sync)
+        self._announce(entries)
+
+    async def close(self, entries: Sequence[tuple[Event, State]], *, sync: bool) -> None:
+        try:
+            await self._journal.close([event for event, _ in entries], self.driver.state, sync=sync)
+            self._announce(entries)
+        finally:
+            if self.routes:
+                await self.routes.aclose()
+
+    def perform(self, action: Action) -> None:
+        match action:
+            case Send(intent, text):
+                self._links.send(intent.attempt, restore(text, self.setup.secrets))
+            case RunTool(call=call):
+                self.context.run(self._runner.start, self.setup.tools[call.name], call)
+            case StopTool(intent):
+                self._runner.stop(intent.key)
+            case Dial(intent) if self.routes:
+                self._links.dial(self.routes(intent.route), intent.attempt)
+            case HangUp():
+                self._links.hang_up()
+
+    def publish(self, seq: int, updates: Sequence[Update]) -> None:
+        for reader in self.readers:
+            reader.take(seq, updates)
+
+    def abort(self, error: Exception) -> None:
+        for reader in self.readers:
+            reader.end(error)
+
+    def _announce(self, entries: Sequence[tuple[Event, State]]) -> None:
+        if logger.isEnabledFor(logging.INFO):
+            for event, state in entries:
+                log_event(self._session, event, state)
+        for listener in tuple(self.listeners):
+            for event, state in entries:
+                try:
+                    self.context.run(listener, event, state)
+                except Exception:
+                    logger.exception("session %r: a listener raised", self._session)

@@ -1,0 +1,80 @@
+"""Carries one link at a time, and reports what happens on it as events."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+from anyio.abc import TaskGroup
+
+from turnfold.engine.close import Close
+from turnfold.engine.events import Closed, Event, Opened, Received
+from turnfold.listeners import logger
+from turnfold.transports.protocol import Link, LinkClosed, Transport
+
+
+class Links:
+    """Performs `Dial`, `Send` and `HangUp`. Sessions and bare connections share it."""
+
+    def __init__(self, tasks: TaskGroup, report: Callable[[Event], object]) -> None:
+        self._tasks = tasks
+        self._report = report
+        self._scope = anyio.CancelScope()
+        self._open: dict[int, tuple[Link, TaskGroup]] = {}
+
+    def link(self, attempt: int) -> Link | None:
+        """This attempt's link, while it is open."""
+        return self._open[attempt][0] if attempt in self._open else None
+
+    def dial(self, transport: Transport, attempt: int) -> None:
+        """Begin an attempt."""
+        self._scope = anyio.CancelScope()
+        self._tasks.start_soon(self._carry, transport, attempt, self._scope)
+
+    def send(self, attempt: int, text: str) -> None:
+        """Send without waiting. If the link has ended meanwhile, the engine has heard so."""
+        if attempt in self._open:
+            link, senders = self._open[attempt]
+            senders.start_soon(self._send, attempt, link, text)
+
+    def hang_up(self) -> None:
+        """Drop the latest attempt."""
+        self._scope.cancel()
+
+    async def _carry(self, transport: Transport, attempt: int, scope: anyio.CancelScope) -> None:
+        with scope:
+            try:
+                async with transport.connect() as link:
+                    await self._listen(attempt, link)
+            except Exception as error:
+                self._report(Closed(attempt, _close_of(error)))
+
+    async def _listen(self, attempt: int, link: Link) -> None:
+        async with anyio.create_task_group() as senders:
+            self._open[attempt] = link, senders
+            try:
+                self._report(Opened(attempt))
+                while True:
+                    self._report(Received(attempt, tuple(await link.receive())))
+            except Exception as error:
+                self._report(Closed(attempt, _close_of(error)))
+            finally:
+                del self._open[attempt]
+                senders.cancel_scope.cancel()
+
+    async def _send(self, attempt: int, link: Link, text: str) -> None:
+        try:
+            with suppress(LinkClosed):  # `receive` raises it too, after the last frames
+                await link.send(text)
+        except Exception as error:
+            self._report(Closed(attempt, _close_of(error)))
+            self._open[attempt][1].cancel_scope.cancel()
+
+
+def _close_of(error: Exception) -> Close:
+    if isinstance(error, LinkClosed):
+        return error.close
+    if isinstance(error, OSError):
+        return Close(reason=error.strerror or type(error).__name__, cause="network")
+    # The message of someone else's exception may hold a credential, so it stays out of the log.
+    logger.error("the transport raised %s", type(error).__name__)
+    return Close(reason=f"the transport raised {type(error).__name__}", cause="local")

@@ -1,0 +1,138 @@
+"""Opening a session."""
+
+import secrets
+import ssl
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from os import PathLike
+from random import Random
+from typing import Any, Literal
+
+from attrs import evolve
+
+from turnfold.engine import asking
+from turnfold.engine.errors import UsageError
+from turnfold.engine.events import Imported
+from turnfold.engine.jsontext import DialectName
+from turnfold.engine.settings import RetryPolicy, Settings
+from turnfold.hosting import SessionHost
+from turnfold.journal import Journal
+from turnfold.listeners import Listener
+from turnfold.options import Setup, ToolLike
+from turnfold.routes import ENDPOINT_OPTIONS, Routes
+from turnfold.session import Session
+from turnfold.stores import MemoryStore, Store, open_store
+from turnfold.transports import DEFAULT_URL, Endpoint, Tls, Transport
+from turnfold.transports.endpoint import ApiKey
+
+_DEFAULTS = Settings()
+
+
+@asynccontextmanager
+async def open_session(
+    session_id: str | None = None,
+    *,
+    model: str | None = None,
+    tools: Iterable[ToolLike] = (),
+    store: str | PathLike[str] | Store | None = None,
+    url: str | None = None,
+    api_key: ApiKey | None = None,
+    instructions: str | None = None,
+    history: Iterable[object] | None = None,
+    output: type | None = None,
+    retry: RetryPolicy = _DEFAULTS.retry,
+    idle_timeout: float | None = _DEFAULTS.idle_timeout,
+    max_steps: int | None = _DEFAULTS.max_steps,
+    http_fallback: bool = True,
+    headers: Mapping[str, str] | None = None,
+    tls: Tls | ssl.SSLContext | None = None,
+    proxy: str | Literal[False] | None = None,
+    dialect: DialectName | None = None,
+    transport: Transport | None = None,
+    listeners: Iterable[Listener] = (),
+    seed: int | None = None,
+    **options: Any,
+) -> AsyncIterator[Session]:
+    """Open a session, under trio or asyncio. An id that the store already has is continued.
+
+    With no `store` the session is in memory, and is gone when the block ends. A stored session
+    keeps its URL if `url` is left out, and its model, instructions and request fields if `model`
+    is. `history` gives a new session its earlier items, repaired on the way in.
+
+    A `seed` makes the log reproducible for tests: it fixes jitter and call keys, and starts the
+    log's clock at the event loop's own time.
+
+    Other keywords are the rarer options in docs/sessions.md, or else request fields, such as
+    `temperature`. `fields={...}` sets a request field whose name is taken, such as `store`.
+    """
+    session_id = secrets.token_hex(8) if session_id is None else session_id
+    if not isinstance(session_id, str):
+        raise UsageError(f"a session's id must be a string, not {type(session_id).__name__}")
+    reach = {name: options.pop(name) for name in ENDPOINT_OPTIONS & options.keys()}
+    reach |= {"api_key": api_key, "headers": headers, "tls": tls, "proxy": proxy}
+    options |= {
+        "tools": tools,
+        "retry": retry,
+        "idle_timeout": idle_timeout,
+        "max_steps": max_steps,
+    }
+    given = {"model": model, "instructions": instructions, "output": output}
+    options |= {name: value for name, value in given.items() if value is not None}
+
+    host = SessionHost(session_id, _journal(store, session_id), reproducible=seed is not None)
+    host.listeners += listeners
+    driver = host.driver
+    async with driver.running():
+        stored = driver.state.settings
+        settings = _DEFAULTS if model else _kept(stored)
+        if transport is None:
+            url, dialect = (url, dialect) if url else _where(stored, dialect)
+            endpoint = Endpoint(url, dialect=dialect, **reach)
+            settings = _reaching(settings, endpoint, http_fallback)
+            host.routes = Routes(endpoint)
+        else:
+            settings = evolve(settings, dialect=dialect or stored.dialect, route=transport.route)
+            host.routes = Routes(transport)
+        host.setup = Setup(settings).changed(options)
+
+        chance = Random(None if seed is None else f"{seed} {session_id} {driver.state.seq}")
+        uid, jitter_seed = f"{chance.getrandbits(64):016x}", chance.getrandbits(32)
+        events = asking.opening(driver.state, host.setup.settings, history, uid, jitter_seed)
+        for event in events:
+            driver.submit(event)
+        if isinstance(events[-1], Imported):
+            await driver.stored()
+        yield Session(session_id, host)
+
+
+def _journal(store: str | PathLike[str] | Store | None, session_id: str) -> Journal:
+    if store is None or isinstance(store, (str, PathLike)):
+        own = MemoryStore() if store is None else open_store(store)
+        return Journal(own, session_id, owns_store=True)
+    return Journal(store, session_id, owns_store=False)
+
+
+def _kept(stored: Settings) -> Settings:
+    """What a session keeps of its stored settings. Code and limits are each writer's own."""
+    return Settings(
+        model=stored.model,
+        instructions=stored.instructions,
+        output_schema=stored.output_schema,
+        fields=stored.fields,
+    )
+
+
+def _where(stored: Settings, dialect: DialectName | None) -> tuple[str, DialectName | None]:
+    """A conversation with one provider must not go to another just because `url` is left out."""
+    return (stored.url, dialect or stored.dialect) if stored.url else (DEFAULT_URL, dialect)
+
+
+def _reaching(settings: Settings, endpoint: Endpoint, http_fallback: bool) -> Settings:
+    return evolve(
+        settings,
+        dialect=endpoint.dialect,
+        url=endpoint.public_url,
+        route=endpoint.route,
+        http_fallback=http_fallback and endpoint.route == "websocket",
+        refreshable_key=endpoint.refreshable,
+    )

@@ -1,0 +1,116 @@
+"""Turns a host's arguments into settings, which are logged, and the parts that never are."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from attrs import Factory, evolve, field, frozen
+
+from turnfold.engine.asking import plain
+from turnfold.engine.errors import UsageError
+from turnfold.engine.settings import RetryPolicy, Settings
+from turnfold.tools import Prepared, Tool, prepare
+from turnfold.withholding import withhold
+
+if TYPE_CHECKING:
+    from turnfold.schemas import Shape
+
+ToolLike: TypeAlias = Tool | Callable[..., Any] | Mapping[str, Any]
+
+_SETTINGS = frozenset(
+    {
+        "model",
+        "instructions",
+        "retry",
+        "max_steps",
+        "idle_timeout",
+        "connect_timeout",
+        "warm_up_timeout",
+        "rotate_after",
+        "fallback_cooldown",
+    }
+)
+
+# Options of the providers' SDKs. As request fields they would be logged and sent to no purpose.
+_MISTAKES = {
+    "base_url": "url=, with the full path",
+    "default_headers": "headers=",
+    "extra_headers": "headers=",
+    "extra_body": "fields=",
+    "max_retries": "retry=RetryPolicy(max_retries=...)",
+    "timeout": "idle_timeout= or connect_timeout=",
+    "verify": "tls=Tls(ca=...); verification cannot be switched off",
+    "ssl": "tls=",
+    "key": "api_key=",
+    "apikey": "api_key=",
+    "token": "api_key=",
+}
+
+
+@frozen
+class Setup:
+    """A session's settings, with the code and the credentials that belong to them."""
+
+    settings: Settings
+    tools: Mapping[str, Prepared] = Factory(dict)
+    output: "Shape | None" = None
+    tool_secrets: Mapping[str, str] = field(factory=dict, repr=False)
+    field_secrets: Mapping[str, Mapping[str, str]] = field(factory=dict, repr=False)
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """Every marker in the settings, with the credential that it stands for."""
+        groups = (self.tool_secrets, *self.field_secrets.values())
+        return {marker: secret for group in groups for marker, secret in group.items()}
+
+    def changed(self, options: Mapping[str, Any]) -> "Setup":
+        """This setup with `options` applied. A name that is not ours is a request field."""
+        options = dict(options)
+        setup = self
+        if "tools" in options:
+            setup = setup._with_tools(options.pop("tools") or ())
+        if "output" in options:
+            setup = setup._with_output(options.pop("output"))
+        ours = {name: options.pop(name) for name in _SETTINGS & options.keys()}
+        if not isinstance(ours.get("retry", RetryPolicy()), RetryPolicy):
+            raise UsageError("retry must be a RetryPolicy")
+        for name in _MISTAKES.keys() & options.keys():
+            raise UsageError(f"{name}= is not an option: use {_MISTAKES[name]}")
+        explicit = options.pop("fields", None) or {}
+        setup = setup._with_fields({**options, **explicit})
+        return evolve(setup, settings=evolve(setup.settings, **ours))
+
+    def _with_tools(self, given: Iterable[ToolLike]) -> "Setup":
+        if not isinstance(given, Iterable) or isinstance(given, (str, Mapping)):
+            raise UsageError("tools must be a list of functions, Tools or provider definitions")
+        given = list(given)
+        prepared = [prepare(tool) for tool in given if not isinstance(tool, Mapping)]
+        hosted = plain([dict(tool) for tool in given if isinstance(tool, Mapping)], "a tool")
+        secrets: dict[str, str] = {}
+        settings = evolve(
+            self.settings,
+            tools=tuple(tool.spec for tool in prepared),
+            hosted_tools=tuple(withhold(hosted, secrets, "tools")),
+        )
+        tools = {tool.spec.name: tool for tool in prepared}
+        return evolve(self, settings=settings, tools=tools, tool_secrets=secrets)
+
+    def _with_output(self, kind: type | None) -> "Setup":
+        if kind is None:
+            return evolve(self, settings=evolve(self.settings, output_schema=None), output=None)
+        from turnfold.schemas import output_shape
+
+        if not isinstance(kind, type):
+            raise UsageError("output must be a pydantic model, a dataclass or a TypedDict")
+        shape = output_shape(kind)
+        return evolve(
+            self, settings=evolve(self.settings, output_schema=shape.schema), output=shape
+        )
+
+    def _with_fields(self, given: Mapping[str, Any]) -> "Setup":
+        fields, secrets = dict(self.settings.fields), dict(self.field_secrets)
+        for name, value in given.items():
+            secrets[name] = found = dict[str, str]()
+            fields |= withhold(
+                {name: plain(value, f"the request field {name!r}")}, found, "request"
+            )
+        return evolve(self, settings=evolve(self.settings, fields=fields), field_secrets=secrets)

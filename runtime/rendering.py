@@ -1,0 +1,64 @@
+"""Turns what a tool returns into a result for the model."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from turnfold.engine.asking import plain
+from turnfold.engine.results import Image, Result
+
+
+def to_result(value: object) -> Result:
+    """Text stays text, pictures become image parts, and anything else becomes JSON.
+
+    This never raises: the tool has run, and the model must hear so.
+    """
+    if isinstance(value, str):
+        return Result(str.__str__(value))
+    try:
+        return _structured(value)
+    except Exception:
+        try:
+            return Result(repr(value))
+        except Exception:
+            return Result(f"The tool ran, but its {type(value).__name__} cannot be shown.")
+
+
+def _structured(value: Any) -> Result:
+    if isinstance(value, Result):
+        parts = tuple(plain(value.parts, "the result"))
+        return _mixed([str(value.text), *value.images], bool(value.is_error), parts)
+    if type(value).__name__ == "CallToolResult":  # MCP's, known by name so as not to import it
+        data = value.model_dump(mode="json", by_alias=True)
+        pieces = [_from_mcp(block) for block in data["content"]] or [data["structuredContent"]]
+        return _mixed(pieces, bool(data.get("isError")))
+    pieces = list(value) if isinstance(value, (list, tuple)) else [value]
+    if any(isinstance(piece, Image) for piece in pieces):
+        return _mixed(pieces)
+    return Result(_json(value))
+
+
+def _mixed(pieces: Sequence[object], is_error: bool = False, parts: Any = ()) -> Result:
+    images = [piece for piece in pieces if isinstance(piece, Image)]
+    texts = (p if isinstance(p, str) else _json(p) for p in pieces if not isinstance(p, Image))
+    return Result("\n".join(texts), is_error, tuple(images), parts)
+
+
+def _from_mcp(block: Mapping[str, Any]) -> object:
+    if block["type"] == "image":
+        return Image(block["mimeType"], block["data"])
+    return block["text"] if block["type"] == "text" else block
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=_jsonable)
+
+
+def _jsonable(value: object) -> object:
+    from pydantic_core import to_jsonable_python
+
+    if attrs.has(type(value)):
+        return attrs.asdict(value, recurse=False)  # type: ignore[arg-type]
+    return to_jsonable_python(value, fallback=str)

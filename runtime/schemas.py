@@ -1,0 +1,141 @@
+"""JSON schemas and validation from Python's own annotations. Importing this loads pydantic."""
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Annotated, Any, NotRequired
+
+import docstring_parser
+from attrs import frozen
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+from typing_extensions import TypedDict
+
+from turnfold.engine.errors import UsageError
+from turnfold.engine.jsontext import Item
+
+Parameter = inspect.Parameter
+
+
+class _Untitled(GenerateJsonSchema):
+    """Titles repeat the names, and cost tokens in every request."""
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+@frozen
+class Shape:
+    """A type, as a schema for the model and as a validator of what the model writes."""
+
+    schema: Item
+    adapter: TypeAdapter[Any]
+
+    def parse(self, text: str) -> Any:
+        """The value in `text`. A `ValueError` says what is wrong in words that a model can use."""
+        try:
+            return self.adapter.validate_json(text)
+        except ValidationError as error:
+            faults = (
+                f"{'.'.join(map(str, fault['loc'])) or 'the whole'}: {fault['msg']}"
+                for fault in error.errors()
+            )
+            raise ValueError("; ".join(faults)) from None
+
+
+@frozen
+class Signature:
+    """A function, as the model sees it."""
+
+    description: str
+    arguments: Shape
+    positional: tuple[str, ...]
+
+
+def signature_of(function: Callable[..., object], name: str) -> Signature:
+    """Read a function's annotations and docstring."""
+    bound: dict[str, object] = {}
+    documented = function
+    while isinstance(documented, partial):  # what it binds is none of the model's business
+        bound |= documented.keywords
+        documented = documented.func
+    try:
+        parameters = inspect.signature(function, eval_str=True).parameters.values()
+        offered = tuple(p for p in parameters if p.name not in bound and p.kind != p.VAR_POSITIONAL)
+        build = _signature if _hashable(offered) else _signature.__wrapped__
+        return build(offered, inspect.getdoc(documented) or "")
+    except (NameError, PydanticUserError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"tool {name!r} has a parameter that JSON cannot describe: {error}"
+        ) from None
+
+
+@lru_cache(maxsize=1024)
+def _signature(parameters: tuple[Parameter, ...], docstring: str) -> Signature:
+    doc = docstring_parser.parse(docstring)
+    described = {entry.arg_name: entry.description for entry in doc.params}
+    fields = {
+        parameter.name: _field(parameter, described.get(parameter.name))
+        for parameter in parameters
+        if parameter.kind != parameter.VAR_KEYWORD
+    }
+    config = ConfigDict(extra="allow" if len(fields) < len(parameters) else "forbid")
+    arguments: Any = TypedDict("Arguments", fields)  # type: ignore[misc]
+    description = "\n\n".join(filter(None, (doc.short_description, doc.long_description)))
+    positional = tuple(p.name for p in parameters if p.kind == p.POSITIONAL_ONLY)
+    return Signature(description, _shape(with_config(config)(arguments)), positional)
+
+
+def _field(parameter: Parameter, description: str | None) -> object:
+    kind: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
+    if description:
+        kind = Annotated[kind, Field(description=description)]
+    default = parameter.default
+    if default is parameter.empty:
+        return kind
+    if isinstance(default, FieldInfo):
+        return Annotated[kind, default]
+    return NotRequired[Annotated[kind, Field(default=default)]]
+
+
+@lru_cache(maxsize=256)
+def output_shape(kind: type) -> Shape:
+    """The shape of a structured reply, in the strict form that providers enforce."""
+    try:
+        shape = _shape(kind)
+    except PydanticUserError as error:
+        raise UsageError(f"output is not a type that JSON can describe: {error}") from None
+    if shape.schema.get("type") != "object":
+        raise UsageError("output must be a pydantic model, a dataclass or a TypedDict")
+    _make_strict(shape.schema)
+    return shape
+
+
+def _shape(kind: Any) -> Shape:
+    adapter = TypeAdapter(kind)
+    schema = adapter.json_schema(schema_generator=_Untitled)
+    if reference := schema.pop("$ref", None):  # a recursive type
+        schema |= schema["$defs"][reference.rpartition("/")[2]]
+    schema.pop("title", None)
+    return Shape(schema, adapter)
+
+
+def _make_strict(schema: Item) -> None:
+    schema.pop("default", None)
+    if "properties" in schema:
+        schema.update(required=list(schema["properties"]), additionalProperties=False)
+    nested = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
+    for keyword in ("anyOf", "oneOf", "allOf", "prefixItems"):
+        nested += schema.get(keyword, ())
+    for child in (*nested, schema.get("items")):
+        if isinstance(child, dict):
+            _make_strict(child)
+
+
+def _hashable(value: object) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True

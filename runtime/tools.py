@@ -1,0 +1,142 @@
+"""Tools: the host's functions, and how the model sees them."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypedDict, Unpack, overload
+
+from attrs import evolve, field, frozen
+
+from turnfold.engine.asking import plain
+from turnfold.engine.errors import UsageError
+from turnfold.engine.jsontext import parse
+from turnfold.engine.settings import Gate, ToolSpec
+
+Function = Callable[..., Any]
+
+_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+
+
+@frozen
+class Tool:
+    """A function with what the model and the engine need to know of it. `tool` makes one."""
+
+    function: Function | None = field(repr=False)
+    name: str = field()
+    description: str | None = None
+    parameters: Mapping[str, Any] | None = None
+    idempotent: bool = False
+    timeout: float | None = None
+    gate: Gate | None = None
+
+    @name.validator
+    def _check_name(self, _: object, name: str) -> None:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise UsageError(f"{name!r} cannot name a tool: give a name with tool(name=...)")
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """Call the function itself."""
+        if self.function is None:
+            raise UsageError(f"tool {self.name!r} has no function: the host supplies its results")
+        return self.function(*arguments, **keywords)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool":
+        """A decorated method binds to its instance, as a plain one does."""
+        if instance is None or self.function is None:
+            return self
+        return evolve(self, function=self.function.__get__(instance, owner))
+
+
+@frozen
+class Prepared:
+    """A tool that is ready to run."""
+
+    spec: ToolSpec
+    bind: Callable[[str], Callable[[], Any]]
+    """Turns the model's arguments into a call. Raises `ValueError` if they do not fit."""
+
+
+class _Options(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    parameters: Mapping[str, Any] | None
+    idempotent: bool
+    timeout: float | None
+    needs_approval: bool
+
+
+@overload
+def tool(function: Function, /, **options: Unpack[_Options]) -> Tool: ...
+@overload
+def tool(**options: Unpack[_Options]) -> Callable[[Function], Tool]: ...
+def tool(
+    function: Function | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    idempotent: bool = False,
+    timeout: float | None = None,
+    needs_approval: bool = False,
+) -> Tool | Callable[[Function], Tool]:
+    """Give a function options as a tool. Works as a decorator too.
+
+    `parameters` is a JSON schema to use in place of the signature, as MCP tools bring; the
+    function then gets the arguments as keywords, unchecked. An `idempotent` tool is run again
+    when a crash has left its outcome unknown. `timeout` is in seconds. With `needs_approval` the
+    turn pauses until the host approves or denies the call.
+    """
+
+    def make(function: Function) -> Tool:
+        if not callable(function):
+            raise UsageError(f"a tool must be a function or a dict, not {type(function).__name__}")
+        gate: Gate | None = "approval" if needs_approval else None
+        title = name or _name_of(function)
+        return Tool(function, title, description, parameters, idempotent, timeout, gate)
+
+    return make if function is None else make(function)
+
+
+def external_tool(
+    name: str, description: str = "", parameters: Mapping[str, Any] | None = None
+) -> Tool:
+    """A tool with no code here. A call to it pauses the turn until the host supplies a result."""
+    return Tool(None, name, description, parameters or ToolSpec(name).parameters, gate="result")
+
+
+def prepare(given: Tool | Function) -> Prepared:
+    """Work out a tool's schema, and how to call it."""
+    tool_ = given if isinstance(given, Tool) else tool(given)
+    if tool_.parameters is not None:
+        schema = plain(dict(tool_.parameters), f"the schema of tool {tool_.name!r}")
+        description, bind = "", partial(_bind, tool_.function, _parse_object, ())
+    else:
+        from turnfold.schemas import signature_of
+
+        signature = signature_of(tool_.function or tool_, tool_.name)
+        description, schema = signature.description, signature.arguments.schema
+        bind = partial(_bind, tool_.function, signature.arguments.parse, signature.positional)
+    description = description if tool_.description is None else tool_.description
+    spec = ToolSpec(tool_.name, description, schema, tool_.idempotent, tool_.timeout, tool_.gate)
+    return Prepared(spec, bind)
+
+
+def _bind(
+    function: Any, read: Callable[[str], dict[str, Any]], positional: tuple[str, ...], text: str
+) -> Callable[[], Any]:
+    keywords = read(text.strip() or "{}")
+    return partial(function, *[keywords.pop(name) for name in positional], **keywords)
+
+
+def _parse_object(text: str) -> dict[str, Any]:
+    arguments = parse(text)
+    if not isinstance(arguments, dict):
+        raise ValueError("they must be a JSON object")
+    return arguments
+
+
+def _name_of(function: Function) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
