@@ -8,8 +8,17 @@ from turnfold.engine.errors import TurnfoldError
 
 # A command's module is imported only when it runs, so each starts quickly.
 _MODULES = {
+    "demo": "demo",
+    "run": "run",
     "check": "transcripts",
     "repair": "transcripts",
+    "ls": "sessions",
+    "show": "show",
+    "replay": "replay",
+    "verify": "replay",
+    "fork": "sessions",
+    "export": "sessions",
+    "import": "sessions",
     "serve": "serve",
 }
 
