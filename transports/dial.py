@@ -2,37 +2,47 @@
 
 import inspect
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import anyio
 import h11
 from anyio.abc import ByteStream
 from anyio.streams.tls import TLSStream
-from attrs import frozen
 
 from turnfold.engine.close import Close
 from turnfold.engine.errors import UsageError
 from turnfold.transports.address import Address
+from turnfold.transports.connect import connect_tcp
 from turnfold.transports.credentials import Redactor, credentials_in
 from turnfold.transports.endpoint import Endpoint
 from turnfold.transports.failures import refusal
 from turnfold.transports.headers import check_value, request_headers
 from turnfold.transports.protocol import LinkClosed
-from turnfold.transports.tcp import Tcp, connect_tcp
+from turnfold.transports.tcp import Tcp
 from turnfold.transports.tls import Tls, context_for
 
 
-@frozen
 class Wire:
-    """A stream to read and write, and the TCP connection beneath whatever TLS it has."""
+    """A stream to speak HTTP on, and the TCP connection beneath whatever TLS it has."""
 
-    stream: ByteStream
-    tcp: Tcp
+    def __init__(self, stream: ByteStream, tcp: Tcp) -> None:
+        self.stream = stream
+        self.tcp = tcp
+        self._expected = b""
 
     async def write(self, data: bytes) -> None:
-        """Send bytes, and wait until the system has taken them."""
+        """Send part of a request, and wait until the system has taken it."""
+        self._expected = b"HTTP/"
         await self.stream.send(data)
         await self.tcp.drain()
+
+    async def read(self) -> bytes:
+        """Read part of the answer. Given garbage, a parser would wait on for a blank line."""
+        data = await self.stream.receive()
+        expected, self._expected = self._expected, b""
+        if not expected.startswith(data[: len(expected)]):
+            raise LinkClosed(Close(reason="the server does not speak HTTP", cause="network"))
+        return data
 
 
 async def sign_in(endpoint: Endpoint) -> tuple[dict[str, str], Redactor]:
@@ -53,16 +63,17 @@ async def _current_key(endpoint: Endpoint) -> str | None:
         if inspect.iscoroutinefunction(endpoint.key):
             key = source()
         else:
-            key = await anyio.to_thread.run_sync(source, abandon_on_cancel=True)
+            # In a list, because trio refuses a coroutine as a thread's result.
+            [key] = await anyio.to_thread.run_sync(lambda: [source()], abandon_on_cancel=True)
         fetched = await key if inspect.isawaitable(key) else key
     except Exception as error:
         # Its message may quote secrets that no redactor knows of.
         reason = f"the api_key callable raised {type(error).__name__}"
     else:
-        try:
-            return check_value(fetched, "What the api_key callable returns")
-        except UsageError as error:
-            reason = str(error)
+        with suppress(UsageError):
+            if checked := check_value(fetched, "api_key"):
+                return checked
+        reason = "the api_key callable must return one line of printable ASCII"
     raise LinkClosed(Close(reason=reason, cause="local"))
 
 
@@ -128,5 +139,5 @@ async def _body(wire: Wire, http: h11.Connection) -> AsyncGenerator[bytes]:
 
 async def _next_event(wire: Wire, http: h11.Connection) -> object:
     while (event := http.next_event()) is h11.NEED_DATA:
-        http.receive_data(await wire.stream.receive())
+        http.receive_data(await wire.read())
     return event

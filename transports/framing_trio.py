@@ -4,12 +4,10 @@ Its public queue costs two checkpoints a message, drops what is queued when a me
 and logs close reasons. So this subclass takes over those handlers, and the dependency is pinned.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
 
 import trio
-from anyio.abc import ByteStream
 from trio_websocket import WebSocketConnection
 from wsproto import WSConnection
 from wsproto.connection import Connection, ConnectionState, ConnectionType
@@ -19,19 +17,22 @@ from wsproto.utilities import LocalProtocolError
 from turnfold.engine.close import Close
 from turnfold.transports.failures import BAD_FRAME, ENDED, too_large
 from turnfold.transports.protocol import LinkClosed
+from turnfold.transports.shortcut import Shortcut
+
+_LARGE = 256 * 1024
 
 
 class TrioFraming(WebSocketConnection):
     """The `Framing` used under trio."""
 
-    def __init__(
-        self, stream: ByteStream, early: bytes, deliver: Callable[[str], None], limit: int
-    ) -> None:
+    def __init__(self, stream: Shortcut) -> None:
         # A bare Connection is the part of a WSConnection that works after the handshake.
-        upgraded = cast(WSConnection, Connection(ConnectionType.CLIENT, trailing_data=early))
-        super().__init__(_TrioStream(stream), upgraded, host="", path="", max_message_size=limit)
+        upgraded = cast(WSConnection, Connection(ConnectionType.CLIENT))
+        super().__init__(
+            _TrioStream(stream), upgraded, host="", path="", max_message_size=stream.limit
+        )
         self._initial_request = None
-        self._deliver = deliver
+        self._deliver = stream.deliver
 
     async def read(self) -> Close:
         """Deliver messages and answer pings until the connection ends, and say how it did."""
@@ -41,7 +42,12 @@ class TrioFraming(WebSocketConnection):
 
     async def write_text(self, text: str) -> None:
         """Queue a message."""
-        await self._write(TextMessage(text))
+        if len(text) < _LARGE:
+            await self._write(TextMessage(text))
+        elif self._wsproto.state is ConnectionState.OPEN:
+            from websockets.frames import TEXT, Frame  # masks in C, unlike wsproto
+
+            await self._stream.send_all(Frame(TEXT, text.encode()).serialize(mask=True))
 
     async def write_ping(self) -> None:
         """Queue a ping."""
@@ -82,7 +88,7 @@ class TrioFraming(WebSocketConnection):
 class _TrioStream(trio.abc.Stream):
     """Our stream under trio's names. Its errors pass through the library untouched."""
 
-    def __init__(self, stream: ByteStream) -> None:
+    def __init__(self, stream: Shortcut) -> None:
         self._stream = stream
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:

@@ -146,7 +146,7 @@ class _PoolStream(httpcore2.AsyncNetworkStream):
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         try:
-            return await self._wire.stream.receive(max_bytes)
+            return await self._wire.read()
         except anyio.EndOfStream:
             return b""
 

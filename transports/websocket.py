@@ -17,6 +17,7 @@ from turnfold.transports.endpoint import Endpoint
 from turnfold.transports.failures import FAILURES, describe
 from turnfold.transports.inbox import HUNG_UP, Inbox, encodable, running
 from turnfold.transports.protocol import Link, LinkClosed
+from turnfold.transports.shortcut import Shortcut
 
 _ACCEPT_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"  # RFC 6455
 
@@ -64,7 +65,7 @@ class _SocketLink:
         self._endpoint = endpoint
         self._tcp = wire.tcp
         self._inbox = inbox
-        self._framing = _framing()(wire.stream, early, inbox.put, endpoint.max_frame_size)
+        self._framing = _framing()(Shortcut(wire.stream, early, inbox.put, endpoint.max_frame_size))
 
     async def send(self, text: str) -> None:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -109,7 +110,7 @@ class _SocketLink:
             self._tcp.close()
 
 
-def _framing() -> Callable[..., Framing]:
+def _framing() -> Callable[[Shortcut], Framing]:
     if sniffio.current_async_library() == "trio":
         from turnfold.transports.framing_trio import TrioFraming
 
