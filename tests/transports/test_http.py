@@ -1,0 +1,115 @@
+"""Server-sent events, and the life of an HTTP link."""
+
+import threading
+from contextlib import aclosing
+
+import anyio
+import pytest
+
+from turnfold.engine.close import Close
+from turnfold.engine.errors import UsageError
+from turnfold.transports import Endpoint, LinkClosed, Tls, transport_for
+from turnfold.transports.sse import EventParser
+
+pytestmark = pytest.mark.anyio
+
+BODY = (
+    "\ufeffdata: first\r\n\r\n"
+    ": comment\nevent: named\nid: 7\ndata:tight\ndata:  wide\r\ndata\n\n"
+    "database: no\nretry: 5\n\n"
+    "data: a\u2028b\x0bc\x0cd\x85e\r\r"
+    "data: [DONE]\n\n"
+    "data: unfinished"
+).encode()
+
+
+async def ask(transport, request):
+    frames = []
+    with pytest.raises(LinkClosed) as caught:
+        async with transport.connect() as link:
+            await link.send(request)
+            while True:
+                frames += await link.receive()
+    assert caught.value.close == Close(code=1000)
+    return frames
+
+
+def test_events_are_the_same_wherever_the_chunks_end():
+    for size in range(1, len(BODY) + 1):
+        events = []
+        parser = EventParser(events.append, limit=100)
+        for start in range(0, len(BODY), size):
+            parser.feed(BODY[start : start + size])
+        assert events == ["first", "tight\n wide\n", "a\u2028b\x0bc\x0cd\x85e", "[DONE]"]
+
+
+@pytest.mark.parametrize(
+    ("rest", "expected", "code", "cause"),
+    [
+        ([b"data: [DONE]\n", b""], ["fits", "[DONE]"], 1000, "peer"),
+        ([b"data: cut\n"], ["fits"], 1006, "network"),
+        ([b"data: " + b"x" * 11 + b"\n\n"], ["fits"], 1009, "frame_too_large"),
+        ([b"data: 1234\n" * 3], ["fits"], 1009, "frame_too_large"),
+        ([b"x" * 100], ["fits"], 1009, "frame_too_large"),
+    ],
+)
+async def test_events_come_before_the_ending(serve, talk, rest, expected, code, cause):
+    def script(peer):
+        peer.request()
+        peer.start_events()
+        for chunk in (b"data: fits\n\n", *rest):
+            peer.chunk(chunk)
+
+    frames, close = await talk(serve(script).url("http"), max_frame_size=10)
+    assert (frames, close.code, close.cause) == (expected, code, cause)
+
+
+async def test_a_refusal_is_heard_in_mid_upload(serve, talk):
+    def script(peer):
+        peer.read(1000)
+        peer.write(b"HTTP/1.1 413 Big\r\nContent-Length: 0\r\n\r\n")
+        peer.reset()
+
+    _, close = await talk(serve(script).url("http"), "x" * 24_000_000)
+    assert close.status == 413
+
+
+@pytest.mark.parametrize("secure", [False, True])
+async def test_a_connection_is_reused_until_the_server_drops_it(serve, authority, secure):
+    dropped = threading.Event()
+
+    def script(peer):
+        peer.answer()
+        peer.answer()
+        peer.socket.close()
+        dropped.set()
+
+    server = serve(script, authority.server_context() if secure else None)
+    endpoint = Endpoint(server.url("http"), tls=Tls(ca=authority.ca))
+    async with aclosing(transport_for(endpoint)) as transport:
+        assert [await ask(transport, "1"), await ask(transport, "2")] == [["1"], ["2"]]
+        assert len(server.connections) == 1
+        await anyio.to_thread.run_sync(dropped.wait)
+        assert await ask(transport, "3") == ["3"]
+
+
+async def test_a_link_dials_at_its_one_request_and_hangs_up_if_abandoned(serve):
+    hung_up = threading.Event()
+
+    def script(peer):
+        peer.request()
+        peer.start_events()
+        peer.chunk(b"data: early\n\n")
+        if not peer.socket.recv(1):
+            hung_up.set()
+
+    server = serve(script)
+    async with aclosing(transport_for(Endpoint(server.url("http")))) as transport:
+        async with transport.connect() as link:
+            await anyio.wait_all_tasks_blocked()
+            assert not server.connections
+            await link.send("{}")
+            assert await link.receive() == ["early"]
+            with pytest.raises(UsageError, match="one request"):
+                await link.send("{}")
+        assert hung_up.wait(10)
