@@ -1,100 +1,23 @@
-"""An event-sourced session engine for LLM conversations."""
+"""An event-sourced session engine for LLM conversations.
 
-from turnfold.connection import Connection, open_connection
-from turnfold.engine.errors import (
-    FormatTooNew,
-    LogDamaged,
-    NotConnected,
-    SessionBusy,
-    SessionClosed,
-    SessionNotFound,
-    StoreError,
-    TranscriptError,
-    TurnfoldError,
-    UsageError,
-)
-from turnfold.engine.failure import Failure, error_details
-from turnfold.engine.pairing import Change, Repaired, check, repair, trim
-from turnfold.engine.results import Image, Result, Usage
-from turnfold.engine.settings import RetryPolicy
-from turnfold.engine.state import Call, State
-from turnfold.engine.updates import (
-    CallFinished,
-    CallStarted,
-    ConnectionChanged,
-    Discard,
-    OtherFrame,
-    ReasoningDelta,
-    Reply,
-    ResponseFinished,
-    TextDelta,
-    TurnFinished,
-    Update,
-)
-from turnfold.errors import (
-    ConnectionFailed,
-    OutputInvalid,
-    ProviderError,
-    RetriesExhausted,
-    StepLimitReached,
-    TurnFailed,
-)
-from turnfold.opening import open_session
-from turnfold.readers import Stream
-from turnfold.session import Session
-from turnfold.tool_runner import current_call
-from turnfold.tools import Tool, external_tool, tool
-from turnfold.transports import Tls
+The public names are listed in `turnfold.api`, and load on first use. That keeps the pytest plugin
+and the command line's start free of what they do not need.
+"""
 
-__all__ = [
-    "Call",
-    "CallFinished",
-    "CallStarted",
-    "Change",
-    "Connection",
-    "ConnectionChanged",
-    "ConnectionFailed",
-    "Discard",
-    "Failure",
-    "FormatTooNew",
-    "Image",
-    "LogDamaged",
-    "NotConnected",
-    "OtherFrame",
-    "OutputInvalid",
-    "ProviderError",
-    "ReasoningDelta",
-    "Repaired",
-    "Reply",
-    "ResponseFinished",
-    "Result",
-    "RetriesExhausted",
-    "RetryPolicy",
-    "Session",
-    "SessionBusy",
-    "SessionClosed",
-    "SessionNotFound",
-    "State",
-    "StepLimitReached",
-    "StoreError",
-    "Stream",
-    "TextDelta",
-    "Tls",
-    "Tool",
-    "TranscriptError",
-    "TurnFailed",
-    "TurnFinished",
-    "TurnfoldError",
-    "Update",
-    "Usage",
-    "UsageError",
-    "check",
-    "current_call",
-    "error_details",
-    "external_tool",
-    "open_connection",
-    "open_session",
-    "repair",
-    "tool",
-    "trim",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from turnfold.api import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "__all__" or not name.startswith("_"):
+            api = import_module("turnfold.api")
+            globals().update({key: getattr(api, key) for key in ("__all__", *api.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module 'turnfold' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return list(import_module("turnfold.api").__all__)

@@ -10,12 +10,12 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from turnfold import opening
 from turnfold.engine.asking import UserInput
 from turnfold.engine.errors import SessionClosed
 from turnfold.engine.state import Call, State
 from turnfold.engine.updates import Reply, Update
 from turnfold.listeners import Listener
+from turnfold.opening import open_session as open_async_session
 from turnfold.readers import Stream
 from turnfold.session import Session
 
@@ -126,4 +126,4 @@ def _on_a_thread(
     return open_blocking
 
 
-open_session = _on_a_thread(opening.open_session)
+open_session = _on_a_thread(open_async_session)

@@ -47,7 +47,7 @@ class _BareHost:
         self._routes = routes
 
     async def load(self, tasks: TaskGroup) -> BareState:
-        self.links = Links(tasks, self.driver.submit)
+        self.links = Links(tasks, self.driver)
         return BareState(self._settings, ConnectionState(seed=secrets.randbits(32)))
 
     async def append(self, entries: Sequence[tuple[Event, BareState]], *, sync: bool) -> None:

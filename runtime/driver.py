@@ -110,7 +110,7 @@ class Driver(Generic[S]):
         try:
             self._take(event)
         except Exception as error:
-            self._fail(error)
+            self.fail(error)
 
     async def stored(self) -> None:
         """Wait until all that has been submitted is in the log."""
@@ -192,7 +192,7 @@ class Driver(Generic[S]):
                         self._loaded.set()
                         await self._pump()
                     except Exception as error:
-                        self._fail(error)
+                        self.fail(error)
                     tasks.cancel_scope.cancel()
             except BaseExceptionGroup as group:  # such as Ctrl-C inside a tool
                 raise group.exceptions[0] from None
@@ -227,7 +227,7 @@ class Driver(Generic[S]):
             if entries:
                 await self._host.append(entries, sync=sync)
         except BaseException as error:
-            self._fail(error if isinstance(error, Exception) else SessionClosed("interrupted"))
+            self.fail(error if isinstance(error, Exception) else SessionClosed("interrupted"))
             raise
         self._writing = False
         for follow_up in held:
@@ -237,13 +237,13 @@ class Driver(Generic[S]):
         try:
             await self._host.close([] if self._failure else self._unwritten, sync=self._must_sync)
         except Exception as error:
-            self._fail(error)
+            self.fail(error)
         self._host.abort(SessionClosed("the session was closed before the turn ended"))
         for waiter in self._waiting:
             waiter.set()
 
-    def _fail(self, error: Exception) -> None:
-        """Nothing that was waiting for the log may happen now."""
+    def fail(self, error: Exception) -> None:
+        """Stop with `error`. Nothing that was waiting for the log happens."""
         if self._failure is None:
             self._failure = error
             self._host.abort(error)

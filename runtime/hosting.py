@@ -41,7 +41,7 @@ class SessionHost:
         self._journal = journal
 
     async def load(self, tasks: TaskGroup) -> State:
-        self._links = Links(tasks, self.driver.submit)
+        self._links = Links(tasks, self.driver)
         self._runner = ToolRunner(tasks, self.driver.submit)
         return await self._journal.load()
 

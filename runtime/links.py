@@ -1,13 +1,15 @@
 """Carries one link at a time, and reports what happens on it as events."""
 
-from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 
+from turnfold.driver import Driver
 from turnfold.engine.close import Close
-from turnfold.engine.events import Closed, Event, Opened, Received
+from turnfold.engine.errors import TurnfoldError
+from turnfold.engine.events import Closed, Opened, Received
 from turnfold.listeners import logger
 from turnfold.transports.protocol import Link, LinkClosed, Transport
 
@@ -15,9 +17,10 @@ from turnfold.transports.protocol import Link, LinkClosed, Transport
 class Links:
     """Performs `Dial`, `Send` and `HangUp`. Sessions and bare connections share it."""
 
-    def __init__(self, tasks: TaskGroup, report: Callable[[Event], object]) -> None:
+    def __init__(self, tasks: TaskGroup, driver: Driver[Any]) -> None:
         self._tasks = tasks
-        self._report = report
+        self._report = driver.submit
+        self._fail = driver.fail
         self._scope = anyio.CancelScope()
         self._open: dict[int, tuple[Link, TaskGroup]] = {}
 
@@ -46,7 +49,7 @@ class Links:
                 async with transport.connect() as link:
                     await self._listen(attempt, link)
             except Exception as error:
-                self._report(Closed(attempt, _close_of(error)))
+                self._ended(attempt, error)
 
     async def _listen(self, attempt: int, link: Link) -> None:
         async with anyio.create_task_group() as senders:
@@ -56,7 +59,7 @@ class Links:
                 while True:
                     self._report(Received(attempt, tuple(await link.receive())))
             except Exception as error:
-                self._report(Closed(attempt, _close_of(error)))
+                self._ended(attempt, error)
             finally:
                 del self._open[attempt]
                 senders.cancel_scope.cancel()
@@ -66,8 +69,14 @@ class Links:
             with suppress(LinkClosed):  # `receive` raises it too, after the last frames
                 await link.send(text)
         except Exception as error:
-            self._report(Closed(attempt, _close_of(error)))
+            self._ended(attempt, error)
             self._open[attempt][1].cancel_scope.cancel()
+
+    def _ended(self, attempt: int, error: Exception) -> None:
+        if isinstance(error, TurnfoldError) and not isinstance(error, LinkClosed):
+            self._fail(error)  # meant for the caller, as a replay's mismatch is
+        else:
+            self._report(Closed(attempt, _close_of(error)))
 
 
 def _close_of(error: Exception) -> Close:
