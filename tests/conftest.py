@@ -1,0 +1,38 @@
+"""Every log that a test writes in this process must pass `verify`."""
+
+import pytest
+
+from turnfold.engine.codec import decode_log, encode
+from turnfold.engine.verification import verify
+from turnfold.journal import Journal
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "unverified: the test damages a log on purpose")
+
+
+@pytest.fixture(autouse=True)
+def verified_logs(request):
+    """The records of each journal, which are verified when the test has ended."""
+    logs = {}
+    if request.node.get_closest_marker("unverified"):
+        yield logs
+        return
+    load, append = Journal._load, Journal._append
+
+    def loading(journal):
+        state = load(journal)
+        logs[journal] = list(journal._store.read(journal._session)) if state.seq else []
+        return state
+
+    def appending(journal, events, *rest):
+        append(journal, events, *rest)
+        logs[journal] += map(encode, events)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Journal, "_load", loading)
+        patch.setattr(Journal, "_append", appending)
+        yield logs
+    for journal, records in logs.items():
+        if divergence := verify(decode_log(records, journal._session)):
+            pytest.fail(f"session {journal._session!r} fails verify at {divergence}")
