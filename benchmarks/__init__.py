@@ -1,0 +1,1 @@
+"""turnfold and its peers on the same work. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""What each library does in one round. A module imports only its own library."""

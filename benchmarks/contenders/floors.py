@@ -1,0 +1,74 @@
+"""What the libraries and the machine beneath turnfold cost on their own."""
+
+import json
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from trio_websocket import open_websocket_url
+from websockets.asyncio.client import connect
+
+from benchmarks.rounds import Round
+from benchmarks.script import MODEL, TOOL_SCHEMA, Script, continuation
+
+
+def _create(**fields: Any) -> str:
+    return json.dumps({"type": "response.create", "model": MODEL, "store": False, **fields})
+
+
+async def _read_text(receive: Callable[[], Awaitable[str | bytes]]) -> str:
+    pieces = []
+    while (event := json.loads(await receive()))["type"] != "response.completed":
+        if event["type"] == "response.output_text.delta":
+            pieces.append(event["delta"])
+    return "".join(pieces)
+
+
+async def websockets_burst(this: Round, deltas: int) -> None:
+    """Receive and parse a burst with `websockets`."""
+    script = Script(deltas=deltas)
+    with this.timed(deltas):
+        async with connect(script.url("ws", this.port), max_queue=None, proxy=None) as socket:
+            await socket.send(_create(input=script.prompt()))
+            text = await _read_text(socket.recv)
+    this.check(script, text)
+
+
+async def trio_burst(this: Round, deltas: int) -> None:
+    """Receive and parse a burst with trio-websocket, given a roomy queue and buffer."""
+    script = Script(deltas=deltas)
+    with this.timed(deltas):
+        async with open_websocket_url(
+            script.url("ws", this.port), message_queue_size=deltas, receive_buffer_size=1 << 16
+        ) as socket:
+            await socket.send_message(_create(input=script.prompt()))
+            text = await _read_text(socket.get_message)
+    this.check(script, text)
+
+
+async def durable_loop(this: Round, calls: int) -> None:
+    """The least that a durable step does: sync before the tool runs, and before its result goes.
+
+    The syncs block the event loop, which a library must not do.
+    """
+    script, step = Script(calls), this.tool()
+    news: dict[str, Any] = {"input": script.prompt()}
+    with this.timed(calls), (this.folder / "log").open("ab", buffering=0) as log:
+
+        def keep(*lines: bytes) -> None:
+            log.write(b"\n".join(lines))
+            os.fdatasync(log.fileno())
+
+        async with connect(script.url("ws", this.port), proxy=None) as socket:
+            while True:
+                keep((request := _create(tools=[TOOL_SCHEMA], **news)).encode())
+                await socket.send(request)
+                frames = [await socket.recv(decode=False)]
+                while (event := json.loads(frames[-1]))["type"] != "response.completed":
+                    frames.append(await socket.recv(decode=False))
+                keep(*frames)
+                if (item := event["response"]["output"][0])["type"] != "function_call":
+                    break
+                output = await step(json.loads(item["arguments"])["n"])
+                news = continuation(event["response"]["id"], item["call_id"], output)
+    this.check(script, item["content"][0]["text"])

@@ -1,0 +1,84 @@
+"""LangGraph with the smallest agent graph. It has no WebSocket mode: HTTP, chained, unstreamed."""
+
+import json
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+from openai import DefaultAsyncHttpxClient
+from pydantic import SecretStr
+
+from benchmarks import histories
+from benchmarks.rounds import Round, expect
+from benchmarks.script import KEY, MODEL, Script
+
+_CONFIG: RunnableConfig = {"configurable": {"thread_id": "bench"}, "recursion_limit": 10_000}
+
+
+def _graph(this: Round, script: Script, client: Any = None) -> Any:
+    tools = [this.tool()]
+    model = ChatOpenAI(
+        model=MODEL,
+        api_key=SecretStr(KEY),
+        base_url=script.url("http", this.port),
+        http_async_client=client,
+        use_responses_api=True,
+        use_previous_response_id=True,
+        max_retries=0,
+    ).bind_tools(tools)
+
+    async def ask(state: MessagesState) -> dict[str, Any]:
+        return {"messages": [await model.ainvoke(state["messages"])]}
+
+    graph = StateGraph(MessagesState)
+    graph.add_node("model", ask).add_node("tools", ToolNode(tools))
+    graph.add_edge(START, "model").add_edge("tools", "model")
+    return graph.add_conditional_edges("model", tools_condition)
+
+
+def _history(items: int) -> list[AnyMessage]:
+    history: list[AnyMessage] = []
+    for call_id, arguments, _ in histories.turns(items):
+        call = {"name": "step", "args": json.loads(arguments), "id": call_id}
+        history += [
+            HumanMessage(histories.QUESTION),
+            AIMessage("", tool_calls=[call]),
+            ToolMessage(histories.RESULT, tool_call_id=call_id),
+            AIMessage(histories.ANSWER),
+        ]
+    return history
+
+
+async def _stored(this: Round, graph: Any, items: int) -> str:
+    path = str(this.folder / "checkpoints.db")
+    async with AsyncSqliteSaver.from_conn_string(path) as saver:
+        await graph.compile(saver).aupdate_state(_CONFIG, {"messages": _history(items)}, "model")
+    return path
+
+
+async def loop(this: Round, calls: int, items: int = 0) -> None:
+    """Run a turn of tool calls after a history that is in memory, and store nothing."""
+    script = Script(calls, least=histories.text_size(items))
+    history = [*_history(items), HumanMessage(script.prompt())]
+    async with DefaultAsyncHttpxClient() as client:
+        agent = _graph(this, script, client).compile()
+        with this.timed(calls):
+            state = await agent.ainvoke({"messages": history}, _CONFIG)
+    this.check(script, state["messages"][-1].text)
+
+
+async def stored_loop(this: Round, calls: int, items: int) -> None:
+    """The same with SQLite checkpoints, which by default are written behind the next step."""
+    script = Script(calls, least=histories.text_size(items))
+    async with DefaultAsyncHttpxClient() as client:
+        graph = _graph(this, script, client)
+        path, agent = await _stored(this, graph, items), graph.compile()
+        with this.timed(calls):
+            async with AsyncSqliteSaver.from_conn_string(path) as agent.checkpointer:
+                state = await agent.ainvoke({"messages": [HumanMessage(script.prompt())]}, _CONFIG)
+    this.check(script, state["messages"][-1].text)
+    expect("items", len(state["messages"]), items + 2 * calls + 2)

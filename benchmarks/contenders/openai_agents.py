@@ -1,0 +1,68 @@
+"""openai-agents on its WebSocket, chained wherever it allows that, with tracing off."""
+
+from contextlib import closing
+from typing import Any
+
+from agents import Agent, ModelSettings, Runner, SQLiteSession, function_tool, set_tracing_disabled
+from agents.models.openai_responses import OpenAIResponsesWSModel
+from openai import AsyncOpenAI
+
+from benchmarks import histories
+from benchmarks.contenders.openai_sdk import client_for
+from benchmarks.rounds import Round, expect
+from benchmarks.script import MODEL, Script
+
+set_tracing_disabled(True)
+
+
+def _agent(client: AsyncOpenAI, *tools: Any) -> tuple[Agent, OpenAIResponsesWSModel]:
+    model = OpenAIResponsesWSModel(MODEL, client)
+    settings = ModelSettings(store=False)
+    return Agent("bench", model=model, model_settings=settings, tools=[*tools]), model
+
+
+async def burst(this: Round, deltas: int) -> None:
+    """Read one long answer, delta by delta."""
+    script, pieces = Script(deltas=deltas), []
+    async with client_for(this, script) as client:
+        agent, model = _agent(client)
+        with this.timed(deltas):
+            async for event in Runner.run_streamed(agent, script.prompt()).stream_events():
+                if (
+                    event.type == "raw_response_event"
+                    and event.data.type == "response.output_text.delta"
+                ):
+                    pieces.append(event.data.delta)
+            await model.close()
+    this.check(script, "".join(pieces))
+    expect("deltas", len(pieces), deltas)
+
+
+async def loop(this: Round, calls: int, items: int = 0) -> None:
+    """Run a turn of tool calls after a history that is in memory, and store nothing."""
+    script = Script(calls, least=histories.text_size(items))
+    history: list[Any] = [*histories.responses(items), {"role": "user", "content": script.prompt()}]
+    async with client_for(this, script) as client:
+        agent, model = _agent(client, function_tool(this.tool()))
+        with this.timed(calls):
+            run = await Runner.run(
+                agent, history, max_turns=calls + 1, auto_previous_response_id=True
+            )
+            await model.close()
+    this.check(script, run.final_output)
+
+
+async def stored_loop(this: Round, calls: int, items: int) -> None:
+    """The same in a `SQLiteSession`, which the library refuses to combine with chaining."""
+    script, path = Script(calls, least=histories.text_size(items)), this.folder / "sessions.db"
+    history: list[Any] = histories.responses(items)
+    with closing(SQLiteSession("bench", path)) as session:
+        await session.add_items(history)
+    async with client_for(this, script) as client:
+        agent, model = _agent(client, function_tool(this.tool()))
+        with this.timed(calls), closing(SQLiteSession("bench", path)) as session:
+            run = await Runner.run(agent, script.prompt(), max_turns=calls + 1, session=session)
+            await model.close()
+    this.check(script, run.final_output)
+    with closing(SQLiteSession("bench", path)) as session:
+        expect("items", len(await session.get_items()), items + 2 * calls + 2)
