@@ -27,6 +27,7 @@ Fault: TypeAlias = Literal[
     "stranded_reasoning",
     "unsigned_reasoning",
     "unfinished_server_call",
+    "torn_line",
 ]
 
 _WORDING: dict[Fault, tuple[str, str]] = {
@@ -52,6 +53,7 @@ _WORDING: dict[Fault, tuple[str, str]] = {
     "stranded_reasoning": ("the output that this reasoning led to does not follow", "remove it"),
     "unsigned_reasoning": ("the reasoning has no signature or encrypted content", "remove it"),
     "unfinished_server_call": ("the server never finished this call of its own", "remove it"),
+    "torn_line": ("the file ends in the middle of a line", "leave that line out"),
 }
 
 

@@ -65,7 +65,7 @@ class Ledger:
         """Results that found no waiting call, each with the last call of that id before it."""
         self._latest: dict[str, Call] = {}
         self._namesakes: dict[str, deque[Call]] = {}
-        self._new_ids: set[str] = set()
+        self._reserved: set[str] = set()
         self._serial = 0
 
     def note(self, fault: Fault, position: int, key: str = "", removed: Any = None) -> None:
@@ -85,7 +85,7 @@ class Ledger:
         earlier = self._latest.get(key)
         call = self._latest[key] = Call(item, position, key, block, earlier)
         block.calls.append(call)
-        taken = key in self._new_ids
+        taken = key in self._reserved
         if earlier is not None:
             if earlier.block is block:
                 self._namesakes.setdefault(key, deque([earlier])).append(call)
@@ -94,6 +94,8 @@ class Ledger:
                 self._namesakes.pop(key, None)
                 waiting = not (earlier.results or earlier.late)
                 taken = taken or scope == "history" or (scope == "unanswered" and waiting)
+                if waiting and earlier.running:  # no placeholder will ever free its id
+                    self._reserved.add(key)
         if taken or not well_formed:
             call.id = self._new_id()
             block.sound = False
@@ -145,5 +147,5 @@ class Ledger:
             self._serial += 1
             new_id = f"call_renamed_{self._serial}"
             if new_id not in self._latest:
-                self._new_ids.add(new_id)
+                self._reserved.add(new_id)
                 return new_id

@@ -22,9 +22,10 @@ def answer(
 ) -> list[Item]:
     """The items that answer calls, from each call, its content and whether that is an error."""
     rules = rules_for(dialect)
-    return rules.enclose([rules.result(*result) for result in results], [])
+    answers = [rules.result(call.kind, call.id, said, failed) for call, said, failed in results]
+    return rules.enclose(answers, [])
 
 
 def without_reasoning(messages: Iterable[object], dialect: DialectName) -> list[Item]:
-    """A history without its reasoning items or thinking blocks, for a provider that refuses them."""
+    """A history without reasoning items or thinking blocks, for a provider that refuses them."""
     return rules_for(dialect).without_reasoning(survey(messages, dialect)[0])

@@ -22,8 +22,8 @@ class Rules(Protocol):
     def describe(self, call: Item, call_id: str) -> ToolCall:
         """A call in the form that all dialects share."""
 
-    def result(self, call: ToolCall, content: str | list[Item], is_error: bool) -> Item:
-        """A new result."""
+    def result(self, kind: str, call_id: str, content: str | list[Item], is_error: bool) -> Item:
+        """A new result, for a call whose `ToolCall.kind` or own `type` is `kind`."""
 
     def content(self, result: Item) -> Any:
         """What a result says."""

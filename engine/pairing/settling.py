@@ -60,7 +60,7 @@ def _results(block: Block, moved_past: bool, ledger: Ledger, rules: Rules) -> li
             results.append(_reconcile(call, ledger, rules))
         elif moved_past and not call.running:
             ledger.note("missing_result", call.position, call.key)
-            results.append(rules.result(rules.describe(call.item, call.id), UNKNOWN_OUTCOME, True))
+            results.append(rules.result(call.item.get("type", ""), call.id, UNKNOWN_OUTCOME, True))
     if block.guests:
         results += block.guests
     if block.tail:

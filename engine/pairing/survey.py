@@ -53,7 +53,7 @@ def detect(messages: Iterable[object]) -> DialectName | None:
 def survey(
     messages: Iterable[object], dialect: DialectName | None
 ) -> tuple[list[Item], DialectName | None]:
-    """The messages as dicts, and their dialect. Raises `TranscriptError` if they are not messages."""
+    """The messages as dicts, and their dialect. Raises `TranscriptError` for anything else."""
     if isinstance(messages, (str, bytes, Mapping)) or not isinstance(messages, Iterable):
         raise TranscriptError(f"expected a list of messages, not {type(messages).__name__}")
     items: list[Any] = list(messages)
@@ -152,4 +152,6 @@ def _why_not(message: object) -> str:
         return f"a message must be an object, not {type(message).__name__}"
     if not isinstance(message.get("role"), str) or not isinstance(message.get("type") or "", str):
         return "a message needs a 'role' or a 'type' that is text"
-    return "'content' must be text or a list of objects with a 'type', and 'tool_calls' a list of objects"
+    if message.get("tool_calls") is not None:
+        return "'tool_calls' must be a list of objects, and 'content' text or a list of parts"
+    return "'content' must be text, or a list of objects that each have a 'type'"

@@ -1,7 +1,7 @@
 """Cutting a history to a budget without breaking it."""
 
 from collections.abc import Callable, Iterable
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 from turnfold.engine.errors import UsageError
 from turnfold.engine.jsontext import DialectName, Item
@@ -28,35 +28,38 @@ def trim(
     if size_from[0] <= budget:
         return history
 
-    head = 0
-    while head < len(history) and history[head].get("role") in ("system", "developer"):
-        head += 1
-    needs = _earliest_needed(history, rules_for(repaired.dialect))
-    needs_from = [*accumulate(reversed(needs), min)][::-1]
     least = size_from[0]
-    prompt: list[int] = []
-    # Each cut keeps the head, the prompt of the turn that it falls in, and all that follows it.
-    turns, steps = [], []
-    for cut in range(head, len(history)):
-        is_prompt = history[cut].get("role") == "user" and needs[cut] == cut
-        if is_prompt:
-            prompt = [cut]
-        if needs_from[cut] == cut:
-            if is_prompt:
-                turns.append((cut, prompt[:0]))
-                steps.clear()
-            else:
-                steps.append((cut, prompt))
-    head_size = sum(sizes[:head])
-    for cut, pinned in turns + steps:
-        size = head_size + sum(sizes[index] for index in pinned) + size_from[cut]
+    head = list(takewhile(lambda m: m.get("role") in ("system", "developer"), history))
+    head_size = sum(sizes[: len(head)])
+    for prompt, cut in _cuts(history, len(head), rules_for(repaired.dialect)):
+        size = head_size + sum(sizes[prompt]) + size_from[cut]
         if size <= budget:
-            return history[:head] + [history[index] for index in pinned] + history[cut:]
+            return head + history[prompt] + history[cut:]
         least = min(least, size)
     raise UsageError(
         f"a budget of {budget} is too small: the instructions, the last prompt and the last step "
         f"measure {least}. Raise the budget, or shorten one of them"
     )
+
+
+def _cuts(history: list[Item], start: int, rules: Rules) -> list[tuple[slice, int]]:
+    """Where the history may resume, keeping most first, each with the prompt to put before it."""
+    needs = _earliest_needed(history, rules)
+    needs_from = [*accumulate(reversed(needs), min)][::-1]
+    turns: list[tuple[slice, int]] = []
+    steps: list[tuple[slice, int]] = []
+    prompt = nothing = slice(0)
+    for cut in range(start, len(history)):
+        is_prompt = history[cut].get("role") == "user" and needs[cut] == cut
+        if is_prompt:
+            prompt = slice(cut, cut + 1)
+            steps.clear()
+        if needs_from[cut] == cut:
+            if is_prompt:
+                turns.append((nothing, cut))
+            else:
+                steps.append((prompt, cut))
+    return turns + steps
 
 
 def _earliest_needed(history: list[Item], rules: Rules) -> list[int]:
@@ -66,7 +69,8 @@ def _earliest_needed(history: list[Item], rules: Rules) -> list[int]:
     for index, message in enumerate(history):
         introduces, refers_to = rules.links(message)
         needs.append(min((introduced.get(key, index) for key in refers_to), default=index))
-        if index and rules.same_turn(history[index - 1 : index + 1], False):
+        # The items of one response stay together, and so with their reasoning.
+        if index and rules.same_turn(history[index - 1 : index + 1], last=False):
             needs[index] = min(needs[index], index - 1)
         introduced.update(dict.fromkeys(introduces, index))
     return needs

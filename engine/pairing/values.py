@@ -5,7 +5,7 @@ from typing import Any
 
 from turnfold.engine.jsontext import Item, parse
 
-UNKNOWN_TOOL = "unknown_tool"
+_encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def as_text(value: object) -> str:
@@ -15,7 +15,7 @@ def as_text(value: object) -> str:
     if value is None:
         return ""
     try:
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return _encode(value)
     except (TypeError, ValueError):  # keys that JSON lacks, or a value that holds itself
         return repr(value)
 

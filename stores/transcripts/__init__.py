@@ -1,1 +1,6 @@
-"""Transcripts."""
+"""Reading conversations that other programs wrote. Nothing here alters its source."""
+
+from turnfold.stores.transcripts.loading import Transcript, load_transcript
+from turnfold.stores.transcripts.source import SeveralSessions
+
+__all__ = ["SeveralSessions", "Transcript", "load_transcript"]

@@ -42,14 +42,14 @@ def describe(call: Item, call_id: str) -> ToolCall:
     return ToolCall("function", call_id, as_text(call.get("name")), as_text(call.get("input")))
 
 
-def result(call: ToolCall, content: str | list[Item], is_error: bool) -> Item:
+def result(kind: str, call_id: str, content: str | list[Item], is_error: bool) -> Item:
     """A `tool_result` block."""
     if not isinstance(content, str):
         content = [part for part in content if not is_blank(part)]
     if not is_error:
-        return {"type": "tool_result", "tool_use_id": call.id, "content": content}
+        return {"type": "tool_result", "tool_use_id": call_id, "content": content}
     said = content or "error"  # an error must not be empty
-    return {"type": "tool_result", "tool_use_id": call.id, "content": said, "is_error": True}
+    return {"type": "tool_result", "tool_use_id": call_id, "content": said, "is_error": True}
 
 
 def content(result: Item) -> Any:

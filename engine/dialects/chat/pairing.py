@@ -126,9 +126,9 @@ def describe(call: Item, call_id: str) -> ToolCall:
     return ToolCall("function", call_id, as_text(body.get("name")), as_text(body.get("arguments")))
 
 
-def result(call: ToolCall, content: str | list[Item], is_error: bool) -> Item:
+def result(kind: str, call_id: str, content: str | list[Item], is_error: bool) -> Item:
     """A tool message. It has no field for errors, so the content must say so."""
-    return {"role": "tool", "tool_call_id": call.id, "content": content or ""}
+    return {"role": "tool", "tool_call_id": call_id, "content": content or ""}
 
 
 def content(result: Item) -> Any:

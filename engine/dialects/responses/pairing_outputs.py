@@ -34,16 +34,16 @@ def describe(call: Item, call_id: str) -> ToolCall:
     return ToolCall(kind, call_id, name, as_text(arguments))
 
 
-def result(call: ToolCall, content: str | list[Item], is_error: bool) -> Item:
+def result(kind: str, call_id: str, content: str | list[Item], is_error: bool) -> Item:
     """The output for a call. A list is its native output, and text is wrapped as it needs."""
-    kind, is_text = call.kind, isinstance(content, str)
-    if kind == "function" or (kind == "tool_search_call" and is_text):
-        return {"type": "function_call_output", "call_id": call.id, "output": content}
+    is_text = isinstance(content, str)
+    if kind in ("function", "function_call") or (kind == "tool_search_call" and is_text):
+        return {"type": "function_call_output", "call_id": call_id, "output": content}
     if kind == APPROVAL:
-        verdict = {"type": OUTPUT_OF[kind], "approval_request_id": call.id, "approve": not is_error}
+        verdict = {"type": OUTPUT_OF[kind], "approval_request_id": call_id, "approve": not is_error}
         # The API refuses a reason for an approval.
         return {**verdict, "reason": as_text(content)} if is_error and content else verdict
-    item: Item = {"type": OUTPUT_OF[kind], "call_id": call.id}
+    item: Item = {"type": OUTPUT_OF[kind], "call_id": call_id}
     match kind:
         case "tool_search_call":
             return {**item, "execution": "client", "status": "completed", "tools": content}
@@ -54,7 +54,7 @@ def result(call: ToolCall, content: str | list[Item], is_error: bool) -> Item:
         case (
             "local_shell_call"
         ):  # the SDK looks for the call's id in `id`, and servers in `call_id`
-            return {**item, "id": call.id, "output": as_text(content)}
+            return {**item, "id": call_id, "output": as_text(content)}
         case "apply_patch_call":
             status = "failed" if is_error else "completed"
             return {**item, "status": status, "output": as_text(content)}
@@ -92,7 +92,7 @@ def fits(output: Item, call: Item) -> bool:
 def addressed(result: Item, call: Item, call_id: str) -> Item:
     """The output, of the right type and naming this call."""
     if not fits(result, call):
-        return _rewritten(result, describe(call, call_id))
+        return _rewritten(result, call["type"], call_id)
     named = answered_id(result)
     if named == call_id:
         return result
@@ -102,13 +102,13 @@ def addressed(result: Item, call: Item, call_id: str) -> Item:
     return {**result, "approval_request_id" if call["type"] == APPROVAL else "call_id": call_id}
 
 
-def _rewritten(output: Item, call: ToolCall) -> Item:
+def _rewritten(output: Item, kind: str, call_id: str) -> Item:
     said = content(output)
-    takes_parts = call.kind in ("function", "custom_tool_call")
+    takes_parts = kind in ("function_call", "custom_tool_call")
     has_parts = output["type"] in ("function_call_output", "custom_tool_call_output")
     keep = takes_parts and has_parts and isinstance(said, list)
     # An approval is never made up from an output of another type.
-    return result(call, said if keep else as_text(said), call.kind == APPROVAL)
+    return result(kind, call_id, said if keep else as_text(said), kind == APPROVAL)
 
 
 def merged(results: list[Item]) -> Item | None:

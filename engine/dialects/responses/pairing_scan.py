@@ -14,7 +14,7 @@ from turnfold.engine.dialects.responses.pairing_items import (
 )
 from turnfold.engine.dialects.responses.pairing_outputs import addressed, fits
 from turnfold.engine.jsontext import Item
-from turnfold.engine.pairing.ledger import Block, IdScope, Ledger
+from turnfold.engine.pairing.ledger import Block, Ledger
 from turnfold.engine.pairing.values import as_text, without
 
 _LONGEST_ID = 64
@@ -52,6 +52,8 @@ class _Scan:
                 self._hold(item, position, item is not given)
             elif kind in OUTPUT_OF and not is_hosted(item):
                 self._call(item, kind, position)
+            elif kind == "message" and "role" in item and item.get("content") in (None, []):
+                self._ledger.note("empty_message", position, "", given)
             else:
                 if kind == "shell_call":
                     self._hosted.add(as_text(item.get("call_id")))
@@ -123,8 +125,9 @@ class _Scan:
         key = given if type(given) is str else as_text(given)
         mended = mend_call(item, position, key, ledger.note)
         well_formed = key is given and 0 < len(key) <= _LONGEST_ID
-        scope: IdScope = "history" if kind == APPROVAL else "unanswered"
-        call = ledger.call(mended, position, key, block, scope, well_formed)
+        if kind == APPROVAL and self._by_id.get(key) is not item:
+            well_formed = False
+        call = ledger.call(mended, position, key, block, "unanswered", well_formed)
         call.running = item.get("async") is True
         if call.id is not key:
             mended = {**mended, field: call.id}

@@ -1,0 +1,83 @@
+"""pi and OpenClaw sessions: a tree of entries, with messages in a form of pi's own."""
+
+from turnfold.engine.jsontext import DialectName, Item
+from turnfold.stores.transcripts.pi_messages import dialect_of, translate
+from turnfold.stores.transcripts.source import Numbered, Source, ancestry, expect, text_or_none
+
+
+def recognises(records: list[Numbered]) -> bool:
+    """Whether the first record is a session header."""
+    first = records[0][1]
+    return isinstance(first, dict) and first.get("type") == "session"
+
+
+def read(records: list[Numbered], dialect: DialectName | None) -> Source:
+    """The branch that was written to last, by default in the dialect of its last reply."""
+    for line, record in records:
+        expect(record, dict, line, "a line")
+    # The first version had no ids: it was one list, and referred to entries by index.
+    by_id: dict[str, Numbered] = {}
+    parents: dict[str, str | None] = {}
+    leaf = None
+    for index, (line, entry) in enumerate(records):
+        parent = text_or_none(entry["parentId"]) if "parentId" in entry else leaf
+        leaf = text_or_none(entry.get("id")) or f"#{index}"
+        by_id[leaf], parents[leaf] = (line, entry), parent
+    branch = {key: by_id[key] for key in ancestry(parents, leaf or "")}
+
+    model: str | None = None
+    api: str | None = None
+    for _, entry in branch.values():
+        match entry:
+            case {"message": {"role": "assistant", "model": str(name), "api": str(used)}}:
+                model, api = name, used
+            case {"modelId": str(name)}:
+                model = name
+    dialect = dialect or dialect_of(api)
+    messages = [
+        (line, m) for line, entry in _since_compaction(branch) if (m := _message(line, entry))
+    ]
+    return Source("pi", translate(messages, dialect), dialect, model)
+
+
+def _since_compaction(branch: dict[str, Numbered]) -> list[Numbered]:
+    """The last summary, the entries that it kept, and those that came after it."""
+    entries, keys = list(branch.values()), list(branch)
+    compactions = [n for n, (_, entry) in enumerate(entries) if entry.get("type") == "compaction"]
+    if not compactions:
+        return entries
+    last = compactions[-1]
+    compaction = entries[last][1]
+    first_kept = compaction.get("firstKeptEntryId") or f"#{compaction.get('firstKeptEntryIndex')}"
+    start = keys.index(first_kept) if first_kept in keys[:last] else last
+    return [entries[last], *(e for e in entries[start:] if e[1].get("type") != "compaction")]
+
+
+def _message(line: int, entry: Item) -> Item | None:
+    """The user, assistant or toolResult message that an entry puts before the model, if any."""
+    match entry.get("type"):
+        case "compaction":
+            return _user("A summary of the conversation so far:\n\n{summary}", entry, line)
+        case "branch_summary" if entry.get("summary"):
+            return _user("A summary of a branch that was left:\n\n{summary}", entry, line)
+        case "custom_message":
+            return {"role": "user", "content": entry.get("content")}
+        case "message":
+            message = expect(entry.get("message"), dict, line, "the message")
+        case _:
+            return None
+    match message.get("role"):
+        case "user" | "assistant" | "toolResult":
+            return message
+        case "custom" | "hookMessage":
+            return {**message, "role": "user"}
+        case "bashExecution" if not message.get("excludeFromContext"):
+            command, output = message.get("command"), message.get("output") or "(no output)"
+            status = f"\n\nExit code {message['exitCode']}" if message.get("exitCode") else ""
+            return {"role": "user", "content": f"I ran `{command}`:\n\n{output}{status}"}
+    return None
+
+
+def _user(template: str, entry: Item, line: int) -> Item:
+    summary = expect(entry.get("summary"), str, line, "the summary")
+    return {"role": "user", "content": template.format(summary=summary)}

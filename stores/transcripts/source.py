@@ -1,0 +1,85 @@
+"""What every reader produces, and how it complains."""
+
+from typing import Any, TypeAlias, TypeVar
+
+from attrs import frozen
+
+from turnfold.engine.errors import TranscriptError
+from turnfold.engine.jsontext import DialectName, Item
+
+_T = TypeVar("_T")
+_KINDS = {dict: "an object", list: "a list", str: "text", int: "a whole number"}
+_LISTED = 20
+
+Numbered: TypeAlias = tuple[int, Any]
+"""A value, and the line or row that it came from."""
+
+
+@frozen
+class Source:
+    """A conversation as it was found, before repair."""
+
+    format: str
+    messages: list[tuple[int, Item]]
+    dialect: DialectName | None = None
+    model: str | None = None
+    chained: bool = False
+    stored: bool = True
+
+
+class BadLine(TranscriptError):
+    """A fault at one line. The loader adds the name of the file."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(line, cause)
+        self.line = line
+        self.cause = cause
+
+
+class SeveralSessions(TranscriptError):
+    """The source holds several sessions, and none was named."""
+
+    def __init__(self, message: str, sessions: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.sessions = sessions
+
+
+def expect(value: object, kind: type[_T], line: int, what: str) -> _T:
+    """The value, if it is of this kind."""
+    if not isinstance(value, kind):
+        raise BadLine(line, f"{what} must be {_KINDS[kind]}")
+    return value
+
+
+def text_or_none(value: object) -> str | None:
+    """An optional name or id."""
+    return value if value and isinstance(value, str) else None
+
+
+def choose_session(name: str, sessions: list[str], wanted: str | None) -> str:
+    """The session that was asked for, or the only one."""
+    if wanted in sessions or (wanted is None and len(sessions) == 1):
+        return wanted or sessions[0]
+    if not sessions:
+        raise TranscriptError(f"{name}: holds no sessions")
+    more = f" and {len(sessions) - _LISTED} more" if len(sessions) > _LISTED else ""
+    listing = ", ".join(sessions[:_LISTED]) + more
+    if wanted is None:
+        message = f"{name}: holds {len(sessions)} sessions, so name one of them: {listing}"
+        raise SeveralSessions(message, tuple(sessions))
+    raise TranscriptError(f"{name}: has no session {wanted!r}; it has {listing}")
+
+
+def ancestry(parents: dict[str, str | None], leaf: str) -> list[str]:
+    """The ids from the root of a tree down to `leaf`. `parents` is in the order of the file.
+
+    Where a parent was never written, the entry before stands in, so that the past is not lost.
+    """
+    previous = dict(zip(list(parents)[1:], parents, strict=False))
+    branch: dict[str, None] = {}
+    entry: str | None = leaf
+    while entry is not None and entry not in branch:
+        branch[entry] = None
+        parent = parents[entry]
+        entry = parent if parent is None or parent in parents else previous.get(entry)
+    return list(reversed(branch))
