@@ -218,6 +218,8 @@ def _block_faults(block: dict[str, Any]) -> Iterator[str]:
         case "tool_result" if isinstance(block.get("content"), list):
             for inner in block["content"]:
                 yield from _block_faults(inner)
+        case "tool_result" if not isinstance(block.get("content") or "", str):
+            yield "malformed result"
 
 
 def _server_tool_faults(messages: _Messages) -> Iterator[tuple[int, str]]:
