@@ -1,0 +1,71 @@
+"""A running turn on the screen: the model's text on standard output, the rest on standard error."""
+
+from typing import TextIO
+
+import click
+
+from turnfold.cli.terminal import printable
+from turnfold.engine.connection import Connection
+from turnfold.engine.updates import (
+    CallFinished,
+    CallStarted,
+    ConnectionChanged,
+    Discard,
+    ResponseFinished,
+    TextDelta,
+    Update,
+)
+
+_GLIMPSE = 200
+
+
+class LiveOutput:
+    """Streams to a terminal. A pipe cannot take text back, so it gets only finished responses."""
+
+    def __init__(self, out: TextIO) -> None:
+        self._out = out
+        self._streams = out.isatty()
+        self._mid_line = False
+
+    def show(self, update: Update) -> None:
+        """Show one update, if it is of interest to a person."""
+        match update:
+            case TextDelta(text) if self._streams:
+                self._write(text)
+            case ResponseFinished(response):
+                self._write("" if self._streams else response.text)
+                self._end_line()
+            case Discard(text) if text and self._streams:
+                self.note("[the answer above broke off, and is discarded]")
+            case CallStarted(call):
+                self.note(f"-> {call.name} {_glimpse(call.arguments)}")
+            case CallFinished(call) if call.result:
+                self.note(f"<- {call.name} {_glimpse(call.result.text)}")
+            case ConnectionChanged(Connection(status="reconnecting") as connection):
+                count = f" {connection.retries}" if connection.retry_at else ""
+                self.note(f"[retry{count}: {connection.last_failure}]")
+
+    def note(self, text: str, *, dim: bool = True) -> None:
+        """Put one line on standard error. No text in it can pass for a line of its own."""
+        self._end_line()
+        click.secho(one_line(text), err=True, dim=dim or None)
+
+    def _write(self, text: str) -> None:
+        if text:
+            self._mid_line = not text.endswith("\n")
+            encoding = self._out.encoding or "utf-8"
+            self._out.write(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+            self._out.flush()
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            self._write("\n")
+
+
+def one_line(text: str) -> str:
+    """`text` with its line feeds spelled out, like its other control characters."""
+    return printable(text).replace("\n", "\\n")
+
+
+def _glimpse(text: str) -> str:
+    return text if len(text) <= _GLIMPSE else f"{text[:_GLIMPSE]}... ({len(text):,} characters)"

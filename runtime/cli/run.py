@@ -1,0 +1,172 @@
+"""`turnfold run`: a live session from the terminal."""
+
+import os
+import shlex
+import sys
+from contextlib import ExitStack, closing, redirect_stdout
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from turnfold.blocking import BlockingSession, open_session
+from turnfold.cli.live_output import LiveOutput
+from turnfold.cli.talking import Exit, converse, take_turn
+from turnfold.cli.tool_file import load_tools
+from turnfold.engine.errors import UsageError
+from turnfold.engine.jsontext import DialectName, parse
+from turnfold.engine.settings import RetryPolicy, Settings
+from turnfold.stores import MemoryStore, open_store
+
+MAX_PROMPT = 64 << 20
+"""Bytes of a prompt on standard input."""
+
+_DEFAULTS = Settings()
+
+
+@click.command("run")
+@click.argument("prompt", required=False)
+@click.option("-m", "--model", help="Needed for a new session.")
+@click.option("--url", help="The endpoint's full URL. Default: the session's own, or OpenAI's.")
+@click.option("--dialect", type=click.Choice(get_args(DialectName)), help="Default: by the URL.")
+@click.option(
+    "--api-key-env",
+    metavar="NAME",
+    help="The environment variable that holds the key. Default: the provider's usual one.",
+)
+@click.option("-i", "--instructions", help="The system prompt.")
+@click.option(
+    "-t",
+    "--tools",
+    "tool_files",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A Python file whose public functions are tools. May be repeated.",
+)
+@click.option("-s", "--session", "session_id", metavar="ID", help="Continue or name a session.")
+@click.option(
+    "--store",
+    "store_spec",
+    metavar="STORE",
+    help="A folder, a *.db file or a postgresql:// URL."
+    " Default: $TURNFOLD_STORE, or ~/.local/share/turnfold/sessions.",
+)
+@click.option("--no-store", is_flag=True, help="Keep nothing.")
+@click.option(
+    "--field",
+    "fields",
+    multiple=True,
+    metavar="NAME=JSON",
+    help="A request field, such as temperature=0.2. May be repeated.",
+)
+@click.option("--max-steps", type=click.IntRange(1), default=_DEFAULTS.max_steps, show_default=True)
+@click.option(
+    "--max-retries", type=click.IntRange(0), default=_DEFAULTS.retry.max_retries, show_default=True
+)
+def run_command(
+    prompt: str | None,
+    model: str | None,
+    api_key_env: str | None,
+    tool_files: tuple[Path, ...],
+    session_id: str | None,
+    store_spec: str | None,
+    no_store: bool,
+    fields: tuple[str, ...],
+    max_retries: int,
+    **options: Any,
+) -> None:
+    """Talk to a model, with tools, in a session that is stored.
+
+    PROMPT is sent as one turn. Without it the prompt is read from standard input, or asked for on
+    a terminal. With no prompt at all, the session's unfinished turn is resumed.
+
+    Exits with 0 after a reply, 1 if the turn failed, 2 if it could not start, 3 if a call waits
+    for an answer, 4 if the model stopped early, and 130 after Ctrl-C.
+    """
+    if no_store and store_spec:
+        raise UsageError("--no-store cannot be combined with --store")
+    if not model and not session_id:
+        raise UsageError("name a model with --model, or a session to continue with --session")
+    options |= {
+        "api_key": _key(api_key_env),
+        "fields": dict(map(_field, fields)),
+        "retry": RetryPolicy(max_retries),
+    }
+    interactive = prompt is None and sys.stdin.isatty()
+    prompt = None if interactive else _prompt(prompt, required=not session_id)
+    output = LiveOutput(sys.stdout)
+    place = _default_store() if store_spec is None else store_spec
+
+    with ExitStack() as stack:
+        if not sys.stdout.isatty():  # what tools print is no part of the answer
+            stack.enter_context(redirect_stdout(sys.stderr))
+        tools = [tool for path in tool_files for tool in load_tools(path)]
+        store = stack.enter_context(closing(MemoryStore() if no_store else open_store(place)))
+        if not model and session_id:
+            next(store.read(session_id), None)  # so that a mistyped id starts no new session
+        session = stack.enter_context(open_session(session_id, store=store, tools=tools, **options))
+        if model:  # given to `open_session`, it would clear the stored instructions and fields
+            session.configure(model=model)
+        if not no_store:
+            again = [word for path in tool_files for word in ("--tools", str(path))]
+            again += ["--api-key-env", api_key_env] if api_key_env else []
+            again += ["--store", _shown(store_spec)] if store_spec else []
+            # The log keeps neither a URL's query nor its login.
+            again += ["--url", "URL"] if {"?", "@"} & set(options["url"] or "") else []
+            command = shlex.join(["turnfold", "run", "--session", session.id, *again])
+            output.note(f"Session {session.id} is stored in {_shown(place)}")
+            stack.callback(output.note, f"To continue: {command}")
+        status = converse(session, output) if interactive else _once(session, prompt, output)
+    sys.exit(status)
+
+
+def _once(session: BlockingSession, prompt: str | None, output: LiveOutput) -> Exit:
+    if prompt is None and session.state.turn.status == "idle":
+        output.note("[there is no prompt, and no unfinished turn to resume]")
+        return Exit.COMPLETED
+    return take_turn(session, prompt, output)
+
+
+def _prompt(argument: str | None, *, required: bool) -> str | None:
+    text = (_standard_input() if argument in (None, "-") else argument or "").strip()
+    if required and not text:
+        raise UsageError("the prompt is empty: give it as an argument or on standard input")
+    return text or None
+
+
+def _standard_input() -> str:
+    data = sys.stdin.buffer.read(MAX_PROMPT + 1)
+    if len(data) > MAX_PROMPT:
+        raise UsageError(f"the prompt is over {MAX_PROMPT >> 20} MiB: send less")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"the prompt is not UTF-8 at byte {error.start}: convert it") from None
+
+
+def _key(variable: str | None) -> str | None:
+    if variable is None:
+        return None
+    if key := os.environ.get(variable, "").strip():
+        return key
+    # The name is not repeated, in case it is the key itself.
+    raise UsageError("--api-key-env takes the name of a variable, and that one is unset or empty")
+
+
+def _field(text: str) -> tuple[str, Any]:
+    name, _, value = text.partition("=")
+    try:
+        return name, parse(value)
+    except ValueError:
+        example = """temperature=0.2 or 'service_tier="flex"'"""
+        raise UsageError(f"--field {name} needs a JSON value, as in {example}") from None
+
+
+def _default_store() -> str:
+    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    return os.environ.get("TURNFOLD_STORE") or str(Path(data, "turnfold", "sessions"))
+
+
+def _shown(store: str) -> str:
+    """A database's URL may hold a password."""
+    return "postgresql://..." if "://" in store else store
