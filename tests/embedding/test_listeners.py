@@ -1,0 +1,83 @@
+"""Listeners, and what turnfold tells standard logging."""
+
+import logging
+
+import pytest
+
+from turnfold import ProviderError, RetryPolicy, open_session
+from turnfold.engine import decode, events, fold
+from turnfold.stores import MemoryStore
+from turnfold.testing import Call, Drop, Error, Say, SimulatedProvider
+
+pytestmark = pytest.mark.anyio
+
+
+def session_on(provider, **options):
+    return open_session("s", model="m", transport=provider.transport(), **options)
+
+
+async def test_a_listener_hears_each_event_in_order_once_it_is_stored():
+    store, heard = MemoryStore(), []
+
+    def listener(event, state):
+        heard.append((event, state, len(list(store.read("s")))))
+
+    async with session_on(SimulatedProvider(), store=store, listeners=[listener]) as session:
+        await session.send("Hi")
+    log = list(map(decode, store.read("s")))
+    assert [event for event, _, _ in heard] == log
+    assert all(state == fold(log[: event.seq]) for event, state, _ in heard)
+    assert all(stored >= event.seq for event, _, stored in heard)
+
+
+async def test_a_subscription_lasts_until_it_is_undone():
+    heard = []
+    async with session_on(SimulatedProvider()) as session:
+        await session.send("one")
+        undo = session.subscribe(lambda event, state: heard.append(event))
+        await session.send("two")
+        undo()
+        undo()
+        await session.send("three")
+    said = [event.items[0]["content"] for event in heard if isinstance(event, events.InputAdded)]
+    assert said == ["two"]
+
+
+async def test_a_listener_that_raises_harms_neither_the_turn_nor_other_listeners(caplog):
+    heard = []
+    listeners = [lambda event, state: 1 / 0, lambda event, state: heard.append(event)]
+    async with session_on(SimulatedProvider(), listeners=listeners) as session:
+        assert (await session.send("Hi")).text == "You said: Hi"
+    assert len(heard) == session.state.seq
+    assert "ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.parametrize("dialect", [None, "responses", "chat", "anthropic"])
+async def test_logs_tell_what_happened_but_nothing_that_was_said(dialect, caplog):
+    def look(text: str) -> str:
+        raise ValueError(f"PRIVATE {text}")
+
+    script = [
+        Call("look", {"text": "PRIVATE"}, reasoning="PRIVATE"),
+        Drop("text"),
+        Error("server_error", message="PRIVATE"),
+        Say("PRIVATE", deltas=1),
+        Error("insufficient_quota", message="PRIVATE"),
+    ]
+    caplog.set_level(logging.DEBUG, "turnfold")
+    with SimulatedProvider(script, api_key="PRIVATE-key") as provider:
+        async with open_session(
+            "s",
+            model="m",
+            url=provider.url_for(dialect) if dialect else provider.url,
+            api_key="PRIVATE-key",
+            instructions="PRIVATE",
+            tools=[look],
+            retry=RetryPolicy(delays=(0,)),
+        ) as session:
+            await session.send("PRIVATE")
+            with pytest.raises(ProviderError):
+                await session.send("PRIVATE")
+    assert "PRIVATE" not in caplog.text
+    for said in ("retry 2", "turn completed", "turn failed", "ToolStarted", "raised ValueError"):
+        assert said in caplog.text
