@@ -9,7 +9,7 @@ from turnfold.engine.state import State
 _FROM_A_LINK = (events.Opened, events.Received, events.Closed)
 _ABOUT_A_CALL = (events.ToolFinished, events.ToolStopped, events.CallApproved, events.CallDenied)
 # Repair mends other things too, which only some hosts refuse and a live session leaves alone.
-_UNPAIRED = ("missing_result", "misplaced_result", "orphan_result")
+_UNPAIRED = ("missing_result", "orphan_result")
 
 
 class Invariants:
@@ -74,7 +74,9 @@ def _extends(history: History, earlier: History) -> bool:
 def _unpaired(history: History, start: int, dialect: DialectName) -> str | None:
     repaired = pairing.repair(history[start:], dialect)
     for change in repaired.changes:
-        if change.fault in _UNPAIRED:
+        # Responses pairs a call with its result at any distance.
+        misplaced = change.fault == "misplaced_result" and dialect != "responses"
+        if misplaced or change.fault in _UNPAIRED:
             return f"the request is unsound: in item {change.position}, {change.problem}"
     if repaired.pending:
         return f"the request is unsound: call {repaired.pending[0].id} has no result"

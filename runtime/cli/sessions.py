@@ -1,0 +1,111 @@
+"""`turnfold ls`, `fork`, `export` and `import`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+import click
+from attrs import asdict
+
+from turnfold.cli import looking
+from turnfold.cli.looking import one_line
+from turnfold.engine.errors import UsageError
+from turnfold.engine.jsontext import DialectName, dump
+from turnfold.engine.overview import Overview
+from turnfold.replay_reading import list_sessions, read_log
+from turnfold.replay_writing import export, fork, import_transcript
+
+
+@click.command("ls")
+@looking.store_argument
+@click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
+def ls_command(store: str, as_json: bool) -> None:
+    """List the sessions of a STORE: a folder, a *.db file or a postgresql:// URL."""
+    with looking.progress("reading sessions") as counted:
+        rows = list(counted(list_sessions(store)))
+    for line in [dump(asdict(row)) for row in rows] if as_json else _table(rows):
+        click.echo(line)
+    for row in rows:
+        if row.error and not as_json:
+            click.echo(f"turnfold: {one_line(row.error)}", err=True)
+
+
+def _table(rows: Sequence[Overview]) -> list[str]:
+    cells = [["SESSION", "STATUS", "EVENTS", "UPDATED", "MODEL"]]
+    for row in rows:
+        known = [str(row.events), looking.local_time(row.at), one_line(row.model)]
+        details = [row.status, *known] if row.status else ["unreadable", "", "", ""]
+        cells.append([one_line(row.session), *details])
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+
+
+@click.command("fork")
+@looking.store_argument
+@looking.session_argument
+@click.argument("new_session")
+@looking.at_option
+@click.option("--into", metavar="STORE", help="Put the copy in another store.")
+def fork_command(
+    store: str, session: str, new_session: str, at: int | None, into: str | None
+) -> None:
+    """Copy SESSION, up to any event, as NEW_SESSION. The original is only read.
+
+    With --at, this also saves the sound start of a damaged log.
+    """
+    with looking.progress("copying"):
+        last = fork(store, session, new_session, at=at, into=into)
+    click.echo(one_line(f"forked {session} at event {last} as {new_session}"))
+
+
+@click.command("export")
+@looking.store_argument
+@looking.session_argument
+@looking.at_option
+@click.option("--jsonl", is_flag=True, help="One message a line, not a JSON array.")
+@looking.output_option
+def export_command(
+    store: str, session: str, at: int | None, jsonl: bool, output: Path | None
+) -> None:
+    """Write a session as its provider's message list."""
+    with looking.progress("reading events") as counted:
+        messages = export(counted(read_log(store, session, until=at)))
+    text = "\n".join(map(dump, messages)) if jsonl else json.dumps(messages, indent=2)
+    looking.write_out(text, output)
+
+
+@click.command("import")
+@click.argument("file")
+@looking.store_argument
+@looking.session_argument
+@click.option("--dialect", type=click.Choice(get_args(DialectName)), help="Default: detected.")
+@click.option("--model", help="Default: the one that FILE names, if any.")
+@click.option("--session", "chosen", metavar="ID", help="Which one, if FILE holds several.")
+def import_command(
+    file: str,
+    store: str,
+    session: str,
+    dialect: DialectName | None,
+    model: str | None,
+    chosen: str | None,
+) -> None:
+    """Make a new SESSION from a transcript or another product's session, repaired on the way.
+
+    FILE is anything that `turnfold check` reads, or - for standard input. It is only read.
+    """
+    from turnfold.stores.transcripts.loading import load_transcript, read_stream
+
+    with looking.progress("importing"):
+        if file == "-":
+            transcript = read_stream(click.get_binary_stream("stdin"), "<stdin>", dialect)
+        else:
+            transcript = load_transcript(file, dialect=dialect, session=chosen)
+        if transcript.ambiguous:
+            raise UsageError(f"{transcript.name}: its dialect is ambiguous, so give --dialect")
+        import_transcript(transcript, store, session, model=model)
+    for change in transcript.changes:
+        place = f"{transcript.name}:{transcript.lines[change.position]}"
+        click.echo(one_line(f"{place}: {change.problem}; {change.remedy}"), err=True)
+    size = f"{len(transcript.messages)} messages in the {transcript.dialect} dialect"
+    click.echo(one_line(f"imported {size} as {session}"))

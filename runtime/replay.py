@@ -1,0 +1,40 @@
+"""Working with recorded sessions, with no network and no tool run.
+
+`read_log` gives a session's events, and most other functions here take those.
+"""
+
+from turnfold.engine.overview import Overview
+from turnfold.engine.timeline import Entry, timeline
+from turnfold.engine.verification import Divergence
+from turnfold.replay_reading import (
+    list_sessions,
+    play,
+    read_log,
+    replay_transport,
+    request_at,
+    state_at,
+    verify,
+)
+from turnfold.replay_writing import export, fork, import_transcript
+from turnfold.report import to_html
+from turnfold.transports.replay import ReplayMismatch, ReplayTransport
+
+__all__ = [
+    "Divergence",
+    "Entry",
+    "Overview",
+    "ReplayMismatch",
+    "ReplayTransport",
+    "export",
+    "fork",
+    "import_transcript",
+    "list_sessions",
+    "play",
+    "read_log",
+    "replay_transport",
+    "request_at",
+    "state_at",
+    "timeline",
+    "to_html",
+    "verify",
+]

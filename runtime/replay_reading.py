@@ -1,0 +1,163 @@
+"""Looking at stored sessions. Nothing here writes, takes a lock, dials or runs a tool."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import islice
+from os import PathLike
+from typing import TYPE_CHECKING, TypeAlias
+
+from turnfold.engine import verification
+from turnfold.engine.codec import decode_log
+from turnfold.engine.errors import LogDamaged, TurnfoldError, UsageError
+from turnfold.engine.events import Event, RequestSent, SteerSent
+from turnfold.engine.jsontext import Item
+from turnfold.engine.moments import Moment, moments
+from turnfold.engine.overview import Overview, overview
+from turnfold.engine.reducer import fold
+from turnfold.engine.settings import RetryPolicy
+from turnfold.engine.state import State
+from turnfold.engine.updates import Update
+from turnfold.engine.verification import Divergence
+from turnfold.stores import Store, open_store
+from turnfold.withholding import withhold
+
+if TYPE_CHECKING:
+    from turnfold.transports.replay import ReplayTransport
+
+StoreLike: TypeAlias = str | PathLike[str] | Store
+
+_POLL = 0.2
+
+
+@contextmanager
+def opened(store: StoreLike) -> Iterator[Store]:
+    """The store that `store` names. One that the caller made stays open afterwards."""
+    if isinstance(store, (str, PathLike)):
+        with closing(open_store(store)) as own:
+            yield own
+    else:
+        yield store
+
+
+def list_sessions(store: StoreLike) -> Iterator[Overview]:
+    """Each session of a store, by id. One that cannot be read has an `error`, and no status."""
+    with opened(store) as source:
+        for session in source.sessions():
+            try:
+                yield overview(session, partial(source.read, session))
+            except TurnfoldError as error:
+                yield Overview(session, error=str(error))
+
+
+def read_log(
+    store: StoreLike, session: str, *, until: int | None = None, follow: bool = False
+) -> Iterator[Event]:
+    """A session's events, up to number `until`. With `follow`, wait for more at the end.
+
+    Records after `until` are not looked at, so the sound start of a damaged log can be read.
+    """
+    if until is not None and until < 1:
+        raise UsageError(f"there is no event {until}: events count from 1")
+    with opened(store) as source:
+        seen = 0
+        while True:
+            records = islice(source.read(session, seen), until and min(until - seen, 1 << 62))
+            for event in decode_log(records, session, seen):
+                seen = event.seq
+                yield event
+            if seen == until or not follow:
+                break
+            time.sleep(_POLL)
+    if until and seen < until:
+        raise UsageError(f"there is no event {until}: session {session!r} ends at event {seen}")
+
+
+def state_at(log: Iterable[Event], seq: int | None = None) -> State:
+    """The state after event number `seq`, or after the last."""
+    return fold(_until(log, seq))
+
+
+def request_at(log: Iterable[Event], seq: int | None = None) -> str:
+    """The exact text of the last request that was sent at or before event number `seq`.
+
+    Credentials in request fields were never logged, and appear as markers.
+    """
+    sendings = (m for m in moments(_until(log, seq)) if type(m.event) in (RequestSent, SteerSent))
+    for moment in deque(sendings, maxlen=1):
+        return moment.sent()
+    raise UsageError("no request had been sent by then: `turnfold show` lists the requests")
+
+
+def play(log: Iterable[Event], *, speed: float = 1) -> Iterator[Update]:
+    """The updates that readers got, at `speed` times the recorded pace. It blocks as it waits."""
+    for moment in paced(log, speed):
+        yield from moment.updates
+
+
+def paced(log: Iterable[Event], speed: float) -> Iterator[Moment]:
+    """Each moment at its time. The time between turns, and while no writer lived, is skipped."""
+    if not speed > 0:
+        raise UsageError(f"speed must be above 0, such as 2, or inf for no waiting; not {speed}")
+    due = time.monotonic()
+    for moment in moments(log):
+        if moment.before.turn.status == "running" and moment.after.turn.status != "interrupted":
+            due += (moment.after.at - moment.before.at) / speed
+        if 0 < (wait := due - time.monotonic()) < math.inf:
+            time.sleep(min(wait, 86_400))
+        yield moment
+
+
+def verify(log: Iterable[Event], *, retry: RetryPolicy | None = None) -> Divergence | None:
+    """The first event that is damaged, or is not what the engine would decide, if any.
+
+    With `retry`, also the first thing that this policy would have done differently.
+    """
+    seq = 0
+
+    def counted() -> Iterator[Event]:
+        nonlocal seq
+        for seq, event in enumerate(log, 1):  # noqa: B007
+            yield event
+
+    try:
+        return verification.verify(counted(), retry=retry)
+    except LogDamaged as error:
+        return Divergence(seq + 1, str(error))
+
+
+def replay_transport(
+    log: Iterable[Event],
+    *,
+    after: int = 0,
+    normalize: Callable[[Item], Item] | None = None,
+    patience: float = 2,
+) -> "ReplayTransport":
+    """A transport for `open_session` that answers from the log, and checks each request by it.
+
+    It starts behind event number `after`. `normalize` gets the recorded request and the new one,
+    and removes what may differ, such as a date. Where the recording was cancelled or steered, it
+    waits `patience` seconds for the same to happen.
+    """
+    from turnfold.engine.exchanges import exchanges
+    from turnfold.transports.replay import ReplayTransport
+
+    def prepared(request: Item) -> Item:
+        fields = {name: request[name] for name in request.keys() - {"input", "messages", "steer"}}
+        request = request | withhold(fields, {}, "request")
+        return normalize(request) if normalize else request
+
+    wanted = (exchange for exchange in exchanges(log) if exchange.sending.event.seq > after)
+    return ReplayTransport(wanted, prepared, patience)
+
+
+def _until(log: Iterable[Event], seq: int | None) -> Iterator[Event]:
+    for event in log:
+        yield event
+        if event.seq == seq:
+            return
+    if seq is not None:
+        raise UsageError(f"there is no event {seq} in this log")

@@ -1,0 +1,97 @@
+"""New sessions from old ones and from other programs' transcripts, and transcripts from ours."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import time
+from typing import TYPE_CHECKING
+
+from attrs import evolve
+
+from turnfold.engine import asking, pairing
+from turnfold.engine.codec import encode
+from turnfold.engine.dialects.registry import WIRES
+from turnfold.engine.errors import TranscriptError, UsageError
+from turnfold.engine.events import Event, Forked
+from turnfold.engine.jsontext import Item
+from turnfold.engine.reducer import fold
+from turnfold.engine.settings import Route, Settings
+from turnfold.engine.state import State
+from turnfold.replay_reading import StoreLike, opened, read_log
+from turnfold.stores import JsonlStore, Store, failures, files
+
+if TYPE_CHECKING:
+    from turnfold.stores.transcripts import Transcript
+
+
+def fork(
+    store: StoreLike,
+    session: str,
+    new_session: str,
+    *,
+    at: int | None = None,
+    into: StoreLike | None = None,
+) -> int:
+    """Copy a session up to event number `at`, and return the number of the last event copied.
+
+    The copy goes to the store `into`, or to the same one. Its open calls count as unknown, because
+    the original may run them. The original is only read, and may be damaged after `at`.
+    """
+    with opened(store) as source, opened(source if into is None else into) as target:
+        records = []
+        for last in read_log(source, session, until=at):
+            records.append(encode(last))
+        forked = Forked(secrets.token_hex(8), session, seq=last.seq + 1, at=last.at)
+        _create(target, new_session, [*records, encode(forked)])
+    return last.seq
+
+
+def import_transcript(
+    transcript: "Transcript", store: StoreLike, session: str, *, model: str | None = None
+) -> None:
+    """Make a new session from what `turnfold.load_transcript` has read and repaired."""
+    if not transcript.messages:
+        raise TranscriptError(f"{transcript.name}: holds no messages, so nothing was imported")
+    route: Route = "websocket" if transcript.dialect == "responses" else "http"
+    settings = Settings(model or transcript.model or "", transcript.dialect, route=route)
+    uid, seed, now = secrets.token_hex(8), secrets.randbits(32), time()
+    events = asking.opening(State(), settings, transcript.messages, uid, seed)
+    records = [encode(evolve(event, seq=seq, at=now)) for seq, event in enumerate(events, 1)]
+    with opened(store) as target:
+        _create(target, session, records)
+
+
+def export(log: Iterable[Event]) -> list[Item]:
+    """The session as its provider's message list, with results and input not yet sent.
+
+    Calls that are still open stay so, unless input waits behind them: then they get placeholders.
+    """
+    state = fold(log)
+    conversation, dialect = state.conversation, state.settings.dialect
+    results = [(call.request, call.result) for call in conversation.calls if call.result]
+    waiting = WIRES[dialect].answer(results) if results else []
+    waiting += [item for entry in conversation.inbox for item in entry.items]
+    messages = [*state.history, *waiting]
+    return pairing.repair(messages, dialect).messages if waiting else messages
+
+
+def _create(store: Store, session: str, records: Sequence[str]) -> None:
+    """Write a whole log or none of it: part of a fork would pass for the original."""
+    with closing(store.open(session)) as writer:
+        if writer.set_aside or next(writer.read(), None) is not None:
+            raise UsageError(f"session {session!r} already exists: choose another id")
+        if isinstance(store, JsonlStore):  # a database appends in a transaction, a file cannot
+            _move_in(store._folder, session, records)
+        else:
+            writer.append(1, records, sync=True)
+
+
+def _move_in(folder: Path, session: str, records: Sequence[str]) -> None:
+    with failures.reporting(folder), TemporaryDirectory(prefix=".new-", dir=folder) as staging:
+        with closing(JsonlStore(staging).open(session)) as writer:
+            writer.append(1, records, sync=True)
+        for file in sorted(Path(staging).iterdir(), key=lambda file: file.suffix == ".jsonl"):
+            file.replace(folder / file.name)
+        files.sync_folder(folder)

@@ -1,0 +1,50 @@
+"""The pytest plugin. Every project loads it, so the rest of turnfold waits for a fixture's use."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from turnfold.testing.provider import SimulatedProvider
+    from turnfold.testing.recorder import Recorder
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add `--turnfold-record`."""
+    parser.getgroup("turnfold").addoption(
+        "--turnfold-record",
+        choices=("none", "missing", "all"),
+        default="none",
+        help="which tests that use recorded_session reach their provider and are recorded",
+    )
+
+
+@pytest.fixture
+def simulated_provider() -> Iterator[Callable[..., "SimulatedProvider"]]:
+    """Takes the arguments of `SimulatedProvider`, and gives one that serves until the test ends."""
+    from turnfold.testing.provider import SimulatedProvider
+
+    with ExitStack() as serving:
+
+        def serve(*arguments: Any, **options: Any) -> SimulatedProvider:
+            return serving.enter_context(SimulatedProvider(*arguments, **options))
+
+        yield serve
+
+
+@pytest.fixture
+def recorded_session(request: pytest.FixtureRequest) -> Iterator["Recorder"]:
+    """Like `open_session`, but replays this test's recording. `--turnfold-record` makes one."""
+    from turnfold.stores.names import key_of
+    from turnfold.testing.recorder import Recorder
+
+    test = request.node.nodeid.partition("::")[2].replace("::", ".")
+    folder = request.path.parent / "recordings" / request.path.stem / key_of(test)
+    mode = request.config.getoption("--turnfold-record")
+    recorder = Recorder(folder, record=mode == "all" or (mode == "missing" and not folder.exists()))
+    failures = request.session.testsfailed
+    yield recorder
+    if request.session.testsfailed == failures:
+        recorder.finish()

@@ -1,0 +1,69 @@
+"""Recording a test's sessions once, and replaying them from then on."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, closing
+from pathlib import Path
+from typing import Any
+
+from turnfold.engine.errors import SessionNotFound, UsageError
+from turnfold.engine.jsontext import Item
+from turnfold.opening import open_session
+from turnfold.replay_reading import read_log, replay_transport
+from turnfold.session import Session
+from turnfold.stores import JsonlStore, MemoryStore
+from turnfold.transports.replay import ReplayTransport
+
+
+class Recorder:
+    """Opens sessions that are recorded to the store in `folder`, or replayed from it."""
+
+    def __init__(self, folder: Path, *, record: bool) -> None:
+        self.folder = folder
+        self.recording = record
+        """Whether sessions reach their real provider."""
+        self._store = MemoryStore()
+        self._transports: dict[str, ReplayTransport] = {}
+
+    def __call__(
+        self,
+        session_id: str = "session",
+        *,
+        normalize: Callable[[Item], Item] | None = None,
+        patience: float = 2,
+        **options: Any,
+    ) -> AbstractAsyncContextManager[Session]:
+        """Take the options of `open_session` and `replay_transport`. An id can be reopened."""
+        if "store" in options:
+            raise UsageError("recorded_session keeps the log itself: leave out store=")
+        if not self.recording:
+            if session_id not in self._transports:
+                self._transports[session_id] = self._transport(session_id, normalize, patience)
+            transport = self._transports[session_id]
+            options |= {"transport": transport, "dialect": transport.dialect}
+        return open_session(session_id, store=self._store, **options)
+
+    def finish(self) -> None:
+        """After a test that passed: save what was recorded, or check that all was replayed."""
+        for transport in self._transports.values():
+            transport.assert_finished()
+        if not self.recording or not self._store.sessions():
+            return
+        saved = JsonlStore(self.folder)
+        for session in saved.sessions() if self.folder.exists() else ():
+            saved.delete(session)
+        for session in self._store.sessions():
+            with closing(saved.open(session)) as writer:
+                writer.append(1, list(self._store.read(session)), sync=True)
+
+    def _transport(
+        self, session: str, normalize: Callable[[Item], Item] | None, patience: float
+    ) -> ReplayTransport:
+        try:
+            log = read_log(self.folder, session)
+            return replay_transport(log, normalize=normalize, patience=patience)
+        except SessionNotFound:
+            mode = "all" if self.folder.exists() else "missing"
+            raise SessionNotFound(
+                f"session {session!r} has no recording in {self.folder}: "
+                f"run pytest with --turnfold-record={mode} to make one"
+            ) from None

@@ -1,0 +1,141 @@
+"""A recorded session in place of a provider."""
+
+import difflib
+import json
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from itertools import islice
+
+import anyio
+import anyio.lowlevel
+
+from turnfold.engine.close import Close
+from turnfold.engine.errors import TurnfoldError
+from turnfold.engine.exchanges import Exchange, comparable, error_frame
+from turnfold.engine.failure import Failure
+from turnfold.engine.history import History
+from turnfold.engine.jsontext import Item
+from turnfold.engine.settings import Settings
+from turnfold.transports.protocol import LinkClosed
+
+_MOST_LINES = 80
+_WIDEST = 300
+_NEXT_STEP = "If the change is meant, record the session again."
+_START_OVER = error_frame(Failure("the recording was interrupted here"), retry=True)
+
+
+class ReplayMismatch(TurnfoldError):
+    """The code under test did not do what the recording did."""
+
+
+class ReplayTransport:
+    """Answers each request as the recording did. `turnfold.replay.replay_transport` makes one."""
+
+    def __init__(
+        self, exchanges: Iterable[Exchange], normalize: Callable[[Item], Item], patience: float
+    ) -> None:
+        self._left = deque(exchanges)
+        self._normalize = normalize
+        self._patience = patience
+        self._remembered = History(), 0
+        settings = self._left[0].sending.before.settings if self._left else Settings()
+        self.dialect = settings.dialect
+        """The recording's dialect, for `open_session`."""
+        self.route = settings.route
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator["_Link"]:
+        """Open a link. A recorded failure to connect strikes its first request."""
+        await anyio.lowlevel.checkpoint()
+        yield _Link(self)
+
+    async def aclose(self) -> None:
+        """Nothing outlives a link, and the next session goes on where this one stopped."""
+
+    def assert_finished(self) -> None:
+        """Raise `ReplayMismatch` if the recording holds a request that was never made."""
+        for exchange in self._left:
+            if not exchange.unfinished:
+                seq = exchange.sending.event.seq
+                raise ReplayMismatch(f"the request of event {seq} was never made. {_NEXT_STEP}")
+
+    def _answer(self, request: str) -> Exchange:
+        history, length = self._remembered
+        actual = self._normalize(comparable(request, history[:length]))
+        mismatch = None
+        while self._left:
+            exchange = self._left.popleft()
+            expected = exchange.expected()
+            if expected is None or (expected := self._normalize(expected)) == actual:
+                self._remembered = exchange.remembered or self._remembered
+                return exchange
+            mismatch = mismatch or ReplayMismatch(
+                f"this request differs from that of event {exchange.sending.event.seq} of the "
+                f"recording:\n{_diff(expected, actual)}\n{self._advice(expected, actual)}"
+            )
+            if not exchange.unfinished:  # a cancellation may come too early for its request now
+                break
+        raise mismatch or ReplayMismatch(f"the recording has no more requests. {_NEXT_STEP}")
+
+    def _advice(self, expected: Item, actual: Item) -> str:
+        if "messages" in expected and "input" in actual:
+            return f"Pass dialect={self.dialect!r} to open_session."
+        return _NEXT_STEP
+
+    def _unprompted(self, exchange: Exchange) -> str:
+        """The client was to move, and did not. That is fine if it only began again."""
+        if self._left and self._left[0].expected() == exchange.expected():
+            return _START_OVER
+        raise ReplayMismatch(
+            f"the recording was cancelled or steered after event {exchange.sending.event.seq}, "
+            f"but this run did neither within patience={self._patience:g} s. {_NEXT_STEP}"
+        )
+
+
+class _Link:
+    def __init__(self, transport: ReplayTransport) -> None:
+        self._transport = transport
+        self._exchange: Exchange | None = None
+        self._frames: list[str] = []
+        self._sent = anyio.Event()
+
+    async def send(self, text: str) -> None:
+        await anyio.lowlevel.checkpoint()
+        self._exchange = self._transport._answer(text)
+        self._frames += self._exchange.frames
+        self._sent.set()
+
+    async def receive(self) -> Sequence[str]:
+        await anyio.lowlevel.checkpoint()
+        transport = self._transport
+        while not self._frames:
+            self._sent, exchange = anyio.Event(), self._exchange
+            if exchange and exchange.unfinished:
+                with anyio.move_on_after(transport._patience):
+                    await self._sent.wait()
+                if not self._sent.is_set():
+                    return [transport._unprompted(exchange)]
+            elif exchange and (exchange.close or transport.route == "http"):
+                raise LinkClosed(exchange.close or Close(1000))
+            else:
+                await self._sent.wait()
+        frames, self._frames = self._frames, []
+        return frames
+
+
+def _diff(recorded: Item, sent: Item) -> str:
+    old, new = _lines(recorded), _lines(sent)
+    lines = difflib.unified_diff(old, new, "recorded", "sent", lineterm="")
+    shown = list(islice(lines, _MOST_LINES))
+    return "\n".join([*shown, *(["..."] if next(lines, None) else [])])
+
+
+def _lines(request: Item) -> list[str]:
+    """Long texts are cut at their own line ends and then by width, so that a change stands out."""
+    text = json.dumps(request, indent=2, sort_keys=True).replace("\\n", "\\n\n")
+    return [
+        line[start : start + _WIDEST]
+        for line in text.split("\n")
+        for start in range(0, len(line), _WIDEST)
+    ]
