@@ -1,5 +1,9 @@
 """A running turn on the screen: the model's text on standard output, the rest on standard error."""
 
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import TextIO
 
 import click
@@ -60,6 +64,20 @@ class LiveOutput:
     def _end_line(self) -> None:
         if self._mid_line:
             self._write("\n")
+
+
+@contextmanager
+def live_output() -> Iterator[LiveOutput]:
+    """Keep a piped standard output for the model: what tools print goes to standard error."""
+    out, encoding = sys.stdout, sys.stdout.encoding
+    with ExitStack() as stack:
+        if not out.isatty():
+            stack.enter_context(redirect_stdout(sys.stderr))
+            if out is sys.__stdout__:  # which their subprocesses would inherit
+                out = stack.enter_context(os.fdopen(os.dup(1), "w", encoding=encoding))
+                stack.callback(os.dup2, out.fileno(), 1)
+                os.dup2(2, 1)
+        yield LiveOutput(out)
 
 
 def one_line(text: str) -> str:

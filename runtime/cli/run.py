@@ -3,14 +3,14 @@
 import os
 import shlex
 import sys
-from contextlib import ExitStack, closing, redirect_stdout
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
 from turnfold.blocking import BlockingSession, open_session
-from turnfold.cli.live_output import LiveOutput
+from turnfold.cli.live_output import LiveOutput, live_output
 from turnfold.cli.talking import Exit, converse, take_turn
 from turnfold.cli.tool_file import load_tools
 from turnfold.engine.errors import UsageError
@@ -94,12 +94,10 @@ def run_command(
     }
     interactive = prompt is None and sys.stdin.isatty()
     prompt = None if interactive else _prompt(prompt, required=not session_id)
-    output = LiveOutput(sys.stdout)
     place = _default_store() if store_spec is None else store_spec
 
     with ExitStack() as stack:
-        if not sys.stdout.isatty():  # what tools print is no part of the answer
-            stack.enter_context(redirect_stdout(sys.stderr))
+        output = stack.enter_context(live_output())
         tools = [tool for path in tool_files for tool in load_tools(path)]
         store = stack.enter_context(closing(MemoryStore() if no_store else open_store(place)))
         if not model and session_id:

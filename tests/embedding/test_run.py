@@ -1,6 +1,7 @@
 """`turnfold run` in a pipe."""
 
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -52,6 +53,15 @@ def test_stdout_holds_only_true_text_and_stderr_the_rest():
     assert (result.exit_code, result.stdout) == (0, "Wait.\nIt is HI.\n")
     for said in ('-> shout {"text":"hi"}', "<- shout HI", "chatter", "[retry 1: the connection"):
         assert said in result.stderr
+
+
+def test_a_tools_subprocess_stays_out_of_a_real_pipe():
+    Path("tools.py").write_text("import os\ndef noisy(): os.system('echo noise')")
+    with SimulatedProvider([Call("noisy"), Say("Done.")]) as provider:
+        command = ["turnfold", "run", "-m", "m", "--url", provider.url, "-t", "tools.py", "Go"]
+        done = subprocess.run([sys.executable, "-m", *command], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "Done.\n")
+    assert "noise" in done.stderr
 
 
 def test_control_characters_are_spelled_out():
