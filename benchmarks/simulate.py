@@ -4,7 +4,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 import click
-from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import HealthCheck, Phase, given, seed, settings
 
 from turnfold.properties import Schedule, fault_schedules, simulate
 
@@ -16,7 +16,12 @@ def _run_batch(number: int) -> Counter[str]:
 
     @seed(number)
     @settings(
-        max_examples=_BATCH, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+        max_examples=_BATCH,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate, Phase.shrink],
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
     )
     @given(fault_schedules())
     def survives(schedule: Schedule) -> None:
@@ -26,8 +31,7 @@ def _run_batch(number: int) -> Counter[str]:
         survives()
     except Exception as error:
         # Notes, which hold the shrunk schedule, do not survive the way to the parent process.
-        failures = getattr(error, "exceptions", [error])
-        report = [line for e in failures for line in (repr(e), *getattr(e, "__notes__", ()))]
+        report = [repr(error), *getattr(error, "__notes__", ())]
         raise click.ClickException("\n".join([f"batch {number}", *report])) from None
     return seen
 

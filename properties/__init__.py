@@ -1,1 +1,40 @@
-"""Properties."""
+"""Property-based verification, for turnfold and for code built on it. Needs `turnfold[properties]`.
+
+The laws of repair are in `repair_laws`, and the contract for stores is in `store_contract`.
+"""
+
+from turnfold.properties.histories import corrupted_histories, sound_histories
+from turnfold.properties.laws import LOG_LAWS
+from turnfold.properties.machine import SessionMachine
+from turnfold.properties.schedules import (
+    Chore,
+    Crash,
+    Idle,
+    Resume,
+    Schedule,
+    Send,
+    StoreFailure,
+    fault_schedules,
+)
+from turnfold.properties.simulation import simulate
+from turnfold.properties.validity import violations
+from turnfold.properties.walks import any_events, logs
+
+__all__ = [
+    "LOG_LAWS",
+    "Chore",
+    "Crash",
+    "Idle",
+    "Resume",
+    "Schedule",
+    "Send",
+    "SessionMachine",
+    "StoreFailure",
+    "any_events",
+    "corrupted_histories",
+    "fault_schedules",
+    "logs",
+    "simulate",
+    "sound_histories",
+    "violations",
+]

@@ -1,0 +1,202 @@
+"""Fault schedules: all that the host, the model, the network and the disk do in one simulation."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from attrs import frozen
+from hypothesis import strategies as st
+
+from turnfold import testing
+from turnfold.engine.jsontext import DialectName
+from turnfold.engine.settings import Route
+from turnfold.testing import Call, Fault, HandshakeFault, Step
+from turnfold.testing.value import Value
+
+
+@frozen(repr=False)
+class Send(Value):
+    """Stream a new prompt. Times are seconds from its start; a frame takes 0.01."""
+
+    cancel_after: float | None = None
+    interject_after: float | None = None
+    """When a second task sends input of its own."""
+    steer: bool = False
+
+
+@frozen(repr=False)
+class Resume(Value):
+    """Answer any waiting calls, and go on with an unfinished turn."""
+
+    cancel_after: float | None = None
+    deny: bool = False
+
+
+@frozen(repr=False)
+class Idle(Value):
+    """Let time pass between turns."""
+
+    seconds: float
+
+
+@frozen(repr=False)
+class Chore(Value):
+    """Something else that hosts do between turns."""
+
+    kind: Literal["reopen", "warm_up", "compact", "configure"]
+
+
+Act: TypeAlias = Send | Resume | Idle | Chore
+
+
+@frozen(repr=False)
+class StoreFailure(Value):
+    """Append number `append` raises, after storing all of its records or none."""
+
+    append: int
+    stored: bool = False
+
+
+@frozen(repr=False)
+class Crash(Value):
+    """The power fails in append number `append`. Of the records not yet synced, `kept` survive."""
+
+    append: int
+    kept: int = 0
+
+
+@frozen(repr=False)
+class Schedule(Value):
+    """One simulation. Its repr can be pasted into a test."""
+
+    acts: tuple[Act, ...] = (Send(),)
+    steps: tuple[Step, ...] = ()
+    """The model's answers, one for each request. After them it only talks."""
+    faults: tuple[Fault | None, ...] = ()
+    handshakes: tuple[HandshakeFault | None, ...] = ()
+    disk: tuple[StoreFailure | Crash, ...] = ()
+    dialect: DialectName = "responses"
+    route: Route = "websocket"
+    steering: Literal["finish", "interrupt", "unsupported"] = "finish"
+    seed: int = 0
+
+
+DEFAULT_CALLS = (
+    Call("charge", {"seconds": 0.03}),
+    Call("charge", {"seconds": 0}),
+    Call("look_up", {"seconds": 0.05}),
+    Call("refund", {"seconds": 0.02}),
+    Call("ask_person"),
+    Call("charge", {"seconds": 0.01}, id="call_0", reasoning="The usual way."),
+    Call("charge", {"seconds": 0.02, "fails": True}),
+    Call("charge", {"seconds": 0.2, "stubborn": True}),
+    Call("charge", {"seconds": 60, "stubborn": True}),
+    Call("charge", '{"seconds": '),
+    Call("no_such_tool"),
+)
+"""Calls to the simulation's own tools."""
+
+_WAYS: list[tuple[DialectName, Route]] = [
+    ("responses", "websocket"),
+    ("responses", "websocket"),
+    ("responses", "http"),
+    ("chat", "http"),
+    ("anthropic", "http"),
+]
+_MOMENTS = st.none() | st.integers(0, 40).map(lambda ticks: ticks / 100) | st.just(1.5)
+_POINTS: list[testing.faults.Point] = [
+    "start",
+    "created",
+    "text",
+    "before_call",
+    "call",
+    "after_call",
+    "terminal",
+    "end",
+]
+
+
+def network_faults() -> st.SearchStrategy[Fault]:
+    """What can go wrong with one request, passing or final."""
+    faults: list[Fault] = [
+        testing.ForgetParent(),
+        testing.ForgetParent("codeless"),
+        testing.AgeLimit(),
+        testing.Done(),
+        testing.NoOutput(),
+        testing.Junk("unknown"),
+        testing.Junk("malformed"),
+        testing.Failed(),
+        testing.Error("rate_limit_exceeded", headers={"retry-after": "3"}, then=testing.Drop()),
+        testing.Error("insufficient_quota"),
+        testing.Error("invalid_encrypted_content"),
+        testing.Error("invalid_prompt"),
+    ]
+    for at in _POINTS:
+        faults += [testing.Drop(at, code=code) for code in (None, 1000, 1008, 1012)]
+        faults += [testing.Stall(at), testing.Stall(at, seconds=0.1), testing.DeadPeer(at)]
+        faults += [testing.Error(at=at)]
+    return st.sampled_from(faults)
+
+
+def handshake_faults() -> st.SearchStrategy[HandshakeFault]:
+    """What can go wrong with one WebSocket handshake."""
+    refusals = [testing.Refuse(status) for status in (503, 429, 401)]
+    return st.sampled_from([*refusals, testing.Stall(), testing.Drop(), testing.Drop(code=1008)])
+
+
+def model_steps(calls: Sequence[Call]) -> st.SearchStrategy[Step]:
+    """One response of a model that makes these calls."""
+    words = st.sampled_from([testing.Say("So."), testing.Say("Let me see.", reasoning="Hm.")])
+    if not calls:
+        return words
+    call = st.sampled_from(calls)
+    return st.one_of(
+        call,
+        words,
+        st.lists(call, min_size=2, max_size=3).map(lambda parts: testing.Answer(*parts)),
+        st.builds(testing.Answer, words, call),
+        st.builds(testing.Incomplete, call, call | words, cut=st.booleans()),
+        st.sampled_from(
+            [
+                testing.Answer(),
+                testing.Incomplete(testing.Say("Half of this.", reasoning="Hm."), cut=True),
+                testing.PauseTurn(testing.Say("Searching.")),
+                testing.Answer(testing.Compact(), testing.Say("Shorter now.")),
+            ]
+        ),
+    )
+
+
+def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[Schedule]:
+    """Schedules for `simulate`, in which the model makes some of `calls`."""
+    acts = st.one_of(
+        st.builds(Send, _MOMENTS, _MOMENTS, st.booleans()),
+        st.builds(Send, st.none(), _MOMENTS, st.booleans()),
+        st.builds(Resume, _MOMENTS, st.booleans()),
+        st.builds(Idle, st.sampled_from([0.1, 100, 3100, 4000])),
+        st.builds(Chore, st.sampled_from(["reopen", "warm_up", "compact", "configure"])),
+    )
+    appends = st.integers(1, 20)
+    disk = st.builds(Crash, appends, st.integers(0, 8)) | st.builds(
+        StoreFailure, appends, st.booleans()
+    )
+    return st.one_of(
+        st.builds(
+            Schedule,
+            acts=st.lists(acts, min_size=1, max_size=5).map(tuple),
+            steps=st.lists(model_steps(_fit_for(dialect, calls)), max_size=6).map(tuple),
+            faults=st.lists(st.none() | network_faults(), max_size=7).map(tuple),
+            handshakes=st.lists(st.none() | handshake_faults(), max_size=3).map(tuple),
+            disk=st.lists(disk, max_size=3).map(tuple),
+            dialect=st.just(dialect),
+            route=st.just(route),
+            steering=st.sampled_from(["finish", "interrupt", "unsupported"]),
+            seed=st.integers(0, 255),
+        )
+        for dialect, route in _WAYS
+    )
+
+
+def _fit_for(dialect: DialectName, calls: Sequence[Call]) -> Sequence[Call]:
+    """Anthropic never uses a call's id twice. Other hosts do."""
+    return [call for call in calls if dialect != "anthropic" or call.id is None]

@@ -1,0 +1,150 @@
+"""The host in a simulation: it acts out a schedule, and notes what it was told along the way."""
+
+import inspect
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+
+import anyio
+from attrs import Factory, define, evolve
+
+from turnfold.engine.errors import UsageError
+from turnfold.engine.results import Result
+from turnfold.engine.updates import CallFinished, Discard, ResponseFinished, TextDelta
+from turnfold.errors import TurnFailed
+from turnfold.properties.schedules import Act, Chore, Idle, Resume, Send
+from turnfold.session import Session
+from turnfold.tool_runner import current_call
+from turnfold.tools import Tool, external_tool, tool
+
+
+@define
+class Witness:
+    """What was seen from outside the log."""
+
+    prompts: int = 0
+    acknowledged: list[str] = Factory(list)
+    results: list[tuple[str, Result | None]] = Factory(list)
+    replies: list[str] = Factory(list)
+    runs: Counter[str] = Factory(Counter)
+    """How often each call's tool began, for tools that are not idempotent."""
+    approved: set[str] = Factory(set)
+    faults: list[str] = Factory(list)
+
+    def watching(self, given: Tool | Callable[..., Any]) -> Tool:
+        """The tool, counted. A plain function runs inline: a thread would not be deterministic."""
+        watched = given if isinstance(given, Tool) else tool(given)
+        if (function := watched.function) is None:
+            return watched
+
+        @wraps(function)
+        async def counted(*arguments: Any, **keywords: Any) -> Any:
+            key = current_call().key
+            self.runs[key] += not watched.idempotent
+            if watched.gate and key not in self.approved:
+                self.faults.append(f"call {key} ran without approval")
+            value = function(*arguments, **keywords)
+            return await value if inspect.isawaitable(value) else value
+
+        return evolve(watched, function=counted)
+
+
+async def _work(seconds: float, fails: bool = False, stubborn: bool = False) -> str:
+    with anyio.CancelScope(shield=stubborn):
+        await anyio.sleep(seconds)
+    if fails:
+        raise RuntimeError("the tool failed")
+    return f"done by {current_call().key}."
+
+
+DEFAULT_TOOLS = (
+    tool(_work, name="charge", timeout=30),
+    tool(_work, name="look_up", idempotent=True),
+    tool(_work, name="refund", needs_approval=True),
+    external_tool("ask_person"),
+)
+
+
+class SimulatedHost:
+    """Works through the acts, across as many openings of the session as that takes."""
+
+    def __init__(self, acts: Iterable[Act], witness: Witness, patience: int) -> None:
+        self._acts = deque(acts)
+        self._witness = witness
+        self._patience = patience
+
+    async def act(self, session: Session) -> bool:
+        """Use the session until it must be reopened (`False`) or all is done (`True`)."""
+        while self._acts:
+            match self._acts.popleft():
+                case Send(cancel_after, interject_after, steer):
+                    async with anyio.create_task_group() as tasks:
+                        if interject_after is not None:
+                            tasks.start_soon(self._interject, session, interject_after, steer)
+                        with anyio.move_on_after(cancel_after):
+                            await self._stream(session, self._prompt())
+                case Resume(cancel_after, deny):
+                    with anyio.move_on_after(cancel_after):
+                        await self._resume(session, deny=deny)
+                case Idle(seconds):
+                    await anyio.sleep(seconds)
+                case Chore("reopen"):
+                    return False
+                case Chore("warm_up"):
+                    await session.warm_up()
+                case Chore("compact"):
+                    with suppress(UsageError):  # calls may be open
+                        await session.compact("We talked.")
+                case Chore("configure"):
+                    await session.configure(instructions=f"Rule {session.state.seq}.")
+        await self._finish(session)
+        await self._stream(session, self._prompt())  # the session must still be of use
+        await self._finish(session)
+        return True
+
+    async def _finish(self, session: Session) -> None:
+        while session.state.turn.status != "idle":
+            self._patience -= 1
+            assert self._patience > 0, f"the turn does not end: {session.state.turn}"
+            await self._resume(session, deny=False)
+
+    async def _resume(self, session: Session, *, deny: bool) -> None:
+        await anyio.sleep(0)
+        for call in session.pending:
+            with suppress(UsageError):  # a late result may have come meanwhile
+                if deny:
+                    await session.deny(call.key)
+                elif call.gate == "approval":
+                    self._witness.approved.add(call.key)
+                    await session.approve(call.key)
+                else:
+                    await session.supply(call.key, f"done by {call.key}.")
+        if session.state.turn.status != "idle":
+            await self._stream(session, None)
+
+    async def _interject(self, session: Session, after: float, steer: bool) -> None:
+        await anyio.sleep(after)
+        await self._stream(session, self._prompt(), steer=steer)
+
+    async def _stream(self, session: Session, prompt: str | None, *, steer: bool = False) -> None:
+        witness, shown = self._witness, ""
+        with suppress(TurnFailed):
+            async with session.stream(prompt, steer=steer) as updates:
+                witness.acknowledged += [prompt] if prompt else []
+                async for update in updates:
+                    if isinstance(update, TextDelta):
+                        shown += update.text
+                    elif isinstance(update, (Discard, ResponseFinished)):
+                        meant = update if isinstance(update, Discard) else update.response
+                        if shown != meant.text:
+                            witness.faults.append(f"streamed {shown!r} before {update}")
+                        shown = ""
+                    elif isinstance(update, CallFinished):
+                        witness.results.append((update.call.key, update.call.result))
+                witness.replies.append((await updates.reply()).text)
+
+    def _prompt(self) -> str:
+        self._witness.prompts += 1
+        return f"Prompt {self._witness.prompts}."

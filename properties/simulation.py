@@ -1,0 +1,158 @@
+"""Deterministic simulation: the real driver, under a mock clock, against a schedule of faults."""
+
+import secrets
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import trio
+import trio.testing
+from trio._core import _run as trio_scheduler
+
+from turnfold.engine import events
+from turnfold.engine.codec import decode_log
+from turnfold.engine.events import Event
+from turnfold.engine.reducer import fold, reduce
+from turnfold.engine.remedies import blames_input
+from turnfold.engine.state import State
+from turnfold.engine.tool_calls import result_of
+from turnfold.engine.verification import verify
+from turnfold.opening import open_session
+from turnfold.properties.faulty_store import FaultyStore, InjectedFailure
+from turnfold.properties.schedules import Schedule
+from turnfold.properties.simulated_host import DEFAULT_TOOLS, SimulatedHost, Witness
+from turnfold.stores import MemoryStore, Store
+from turnfold.testing import Say, SimulatedProvider
+from turnfold.tools import Tool
+from turnfold.transports import Transport
+
+_A_WEEK = 7 * 24 * 3600
+# With real sockets, the clock jumps only after the process has been idle this long.
+_REAL_IDLE = 0.03
+
+
+def simulate(
+    schedule: Schedule,
+    *,
+    tools: Iterable[Tool | Callable[..., Any]] = DEFAULT_TOOLS,
+    store: Store | None = None,
+    transport: Callable[[SimulatedProvider], Transport] | None = None,
+) -> list[Event]:
+    """Run one schedule and return its log. Raises `AssertionError` if a guarantee is broken.
+
+    `transport` makes your own transport from the provider, which is then serving on loopback.
+    Without one, the same schedule always gives the same log.
+    """
+    steps = iter(schedule.steps)
+    provider = SimulatedProvider(
+        lambda request: next(steps, Say("That is all.")),
+        faults=schedule.faults,
+        handshakes=schedule.handshakes,
+        steering=schedule.steering,
+        pace=0 if transport else 0.01,
+    )
+    session = f"simulation-{secrets.token_hex(8)}" if store else "simulation"
+    store = store or MemoryStore()
+    witness = Witness()
+    with ExitStack() as stack:
+        stack.enter_context(_seeded_scheduler(schedule.seed))
+        if transport:
+            way = transport(stack.enter_context(provider))
+        else:
+            way = provider.transport(schedule.dialect, schedule.route)
+        options = {
+            "model": "simulated",
+            "tools": [witness.watching(tool) for tool in tools],
+            "store": FaultyStore(store, schedule.disk),
+            "transport": way,
+            "dialect": getattr(way, "dialect", schedule.dialect),
+            "seed": schedule.seed,
+        }
+        clock = trio.testing.MockClock(autojump_threshold=_REAL_IDLE if transport else 0)
+        lives = trio.run(_live, schedule, session, witness, options, clock=clock)
+    log = list(decode_log(store.read(session), session))
+    store.delete(session)
+    _check_safety(log, lives, provider, witness)
+    return log
+
+
+@contextmanager
+def _seeded_scheduler(seed: int) -> Iterator[None]:
+    """Trio shuffles runnable tasks. This is the switch that pytest-trio uses for Hypothesis."""
+    scheduler: Any = trio_scheduler
+    was, chance = scheduler._ALLOW_DETERMINISTIC_SCHEDULING, scheduler._r.getstate()
+    scheduler._ALLOW_DETERMINISTIC_SCHEDULING = True
+    scheduler._r.seed(seed)
+    try:
+        yield
+    finally:
+        scheduler._ALLOW_DETERMINISTIC_SCHEDULING = was
+        scheduler._r.setstate(chance)
+
+
+async def _live(
+    schedule: Schedule, session_id: str, witness: Witness, options: dict[str, Any]
+) -> list[State]:
+    """Open the session until the host is done. Returns the state at each clean close."""
+    mishaps = (*schedule.steps, *schedule.faults, *schedule.handshakes, *schedule.disk)
+    host = SimulatedHost(schedule.acts, witness, patience=len(mishaps) + 5)
+    closes: list[State] = []
+    done = False
+    with trio.move_on_after(_A_WEEK):
+        while not done:
+            try:
+                async with open_session(session_id, **options) as session:
+                    finished = await host.act(session)
+            except* InjectedFailure:
+                pass
+            else:
+                closes.append(session.state)
+                done = finished
+        await options["transport"].aclose()
+    assert done, "the session hangs"
+    return closes
+
+
+def _check_safety(
+    log: list[Event], closes: list[State], provider: SimulatedProvider, witness: Witness
+) -> None:
+    assert not witness.faults, witness.faults[0]
+    assert not provider.rejections, f"the provider saw a bad request: {provider.rejections[0].why}"
+    assert max(witness.runs.values(), default=0) <= 1, f"a tool ran twice: {witness.runs}"
+    assert (divergence := verify(log)) is None, f"the log fails verification: {divergence}"
+    for state in closes:
+        assert fold(log[: state.seq]) == state, f"replay differs from the live state at {state.seq}"
+    for request in provider.requests:
+        prompts = [text for text in request.user_texts if text.startswith("Prompt ")]
+        assert len(set(prompts)) == len(prompts), f"input was sent twice: {prompts}"
+    _check_nothing_lost(log, witness)
+
+
+def _check_nothing_lost(log: list[Event], witness: Witness) -> None:
+    logged = Counter(
+        event.items[0]["content"] for event in log if isinstance(event, events.InputAdded)
+    )
+    for prompt in witness.acknowledged:
+        assert logged[prompt] == 1, (
+            f"{prompt!r} was acknowledged, and logged {logged[prompt]} times"
+        )
+    answers = (events.ToolFinished, events.CallClosed, events.CallDenied)
+    results = [(event.key, result_of(event)) for event in log if isinstance(event, answers)]
+    for key, result in witness.results:
+        assert (key, result) in results, f"the result of {key} was shown, and is not in the log"
+
+    state, said, shortened = State(), {""}, False
+    for event in log:
+        before, state = state, reduce(state, event)
+        said |= {state.turn.response.text} if state.turn.response else set()
+        failure = before.turn.failure
+        shortened |= isinstance(event, events.Compacted) or bool(failure and blames_input(failure))
+    for reply in witness.replies:
+        assert reply in said, f"the reply {reply!r} was returned, and is not in the log"
+    seen = "".join(state.history.texts) + str(state.conversation.inbox)
+    if shortened or '"compaction"' in seen:
+        return
+    real = [text for _, result in results if (text := result.text).startswith("done by ")]
+    for text in (*logged, *real):
+        assert text in seen, f"{text!r} is neither in the history nor on its way there"
