@@ -31,6 +31,7 @@ converter.register_unstructure_hook(Rope, list)
 converter.register_structure_hook(Rope, lambda texts, _: Rope().plus(texts))
 converter.register_unstructure_hook(History, list)
 converter.register_structure_hook(History, lambda items, _: History().plus(items))
+converter.register_structure_hook(float, lambda number, _: number + 0)  # 300 stays 300
 # Providers' items are JSON already, and frames are text: there is nothing to convert.
 converter.register_unstructure_hook_func(lambda kind: kind == Item, lambda item: item)
 converter.register_structure_hook_func(lambda kind: kind == Item, lambda item, _: {**item})

@@ -111,6 +111,10 @@ class Connection:
             last_failure=failure,
         )
 
+    def proven(self) -> "Connection":
+        """HTTP has answered, so its own failures are the ones to report."""
+        return evolve(self, fallback=evolve(self.fallback, unproven=None))
+
     def closed(self, failure: Failure) -> "Connection":
         """No attempt follows by itself."""
         return evolve(self, status="closed", retry_at=None, last_failure=failure)

@@ -74,7 +74,7 @@ def exchanges(log: Iterable[Event]) -> list[Exchange]:
             if before.draft or (before.conversation.inbox and after.connection.live and found):
                 _heard(found[-1], moment, event.frames)
         elif before.draft and isinstance(event, (events.Resumed, events.Forked)):
-            found.pop()  # the writer died, which a replay has no need to do
+            _leave_out(found)  # the writer died, which a replay has no need to do
     return found
 
 
@@ -86,6 +86,10 @@ def error_frame(failure: Failure, *, retry: bool | None) -> str:
     }
     error["retry_after"] = 0 if retry else failure.retry_after
     return dump({"type": "error", "error": {**error, "headers": hints}})
+
+
+START_OVER = error_frame(Failure("the recording was interrupted here"), retry=True)
+"""The frame that has the client send its request again."""
 
 
 def _frame_by_frame(log: Iterable[Event]) -> Iterator[Moment]:
@@ -112,11 +116,22 @@ def _heard(exchange: Exchange, moment: Moment, frames: Iterable[str]) -> None:
         exchange.remembered = before.history, len(before.history)
 
 
+def _leave_out(found: list[Exchange]) -> None:
+    """Forget the last attempt. One that the client will steer again must be played, and fail."""
+    if isinstance(found[-1].sending.event, events.SteerSent):
+        found[-1].frames.append(START_OVER)
+        found[-1].unfinished = False
+    else:
+        found.pop()
+
+
 def _failed(found: list[Exchange], moment: Moment, failure: Failure) -> None:
-    exchange = found.pop() if moment.before.draft else Exchange(moment)
+    if not moment.before.draft:
+        found.append(Exchange(moment))
     if moment.remedy and not moment.mended:
+        _leave_out(found)
         return
-    found.append(exchange)
+    exchange = found[-1]
     exchange.unfinished = False
     if moment.mended:
         exchange.frames.append(error_frame(failure, retry=None))

@@ -7,6 +7,7 @@ from turnfold.engine.events import (
     CallClosed,
     CallDenied,
     Event,
+    InputAdded,
     ToolFinished,
     ToolStarted,
     TurnEnded,
@@ -47,10 +48,12 @@ def changes(before: State, after: State) -> list[Update]:
     return updates
 
 
-def announcements(before: State, event: Event) -> list[Update]:
+def announcements(before: State, event: Event, after: State) -> list[Update]:
     """The updates that the event itself makes."""
     if isinstance(event, TurnEnded):
         return [TurnFinished(_outcome(before, event))]
+    if isinstance(event, InputAdded) and not after.conversation.inbox:
+        return [InputPlaced(event.seq)]
     if isinstance(event, ToolStarted) and (call := tool_calls.find(before, event.key)):
         return [CallStarted(evolve(call, status="running", started_at=event.at))]
     if isinstance(event, (ToolFinished, CallClosed, CallDenied)) and (

@@ -13,7 +13,7 @@ from turnfold.engine.reducer import fold
 from turnfold.engine.state import TurnStatus
 
 # The bulk of a log, which cannot change a turn's status by itself.
-_BULK = re.compile(r'\{"seq":(\d+),"at":([\d.]+),"type":"(?:Received|ToolStarted|ToolFinished)"')
+_BULK = re.compile(r'\{"seq":(\d+),"at":(\d+\.\d+),"type":"(?:Received|ToolStarted|ToolFinished)"')
 
 
 @frozen

@@ -133,8 +133,7 @@ def _ended(state: State, draft: Draft, last: Item) -> State:
         return recovery.on_error(state, Failure(f"the response was unreadable: {error}"))
     response, connection = assembled.response, state.connection
     if connection.route == "http":
-        fallback = evolve(connection.fallback, unproven=None)
-        connection = evolve(connection, spent=True, since=state.at, fallback=fallback)
+        connection = evolve(connection.proven(), spent=True, since=state.at)
     if draft.purpose == "warm_up":
         chain = Chain(response.id, len(state.history)) if response.id else None
         state = revise(state, chain=chain, usage=state.usage + response.usage)

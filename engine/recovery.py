@@ -71,8 +71,10 @@ def _failed(before: State, connection: Connection, failure: Failure) -> State:
         return settled(evolve(state, connection=evolve(connection, last_failure=failure)))
 
     if remedy == "back_off" or remedy == "give_up":
-        if (refusal := connection.fallback.unproven) and not _is_an_answer(failure):
-            return _given_up(_with_fallback(state, Fallback()), refusal)
+        if refusal := connection.fallback.unproven:
+            if not _is_an_answer(before, failure):
+                return _given_up(_with_fallback(state, Fallback()), refusal)
+            connection = connection.proven()
         if remedy == "give_up":
             return _given_up(state, _explained(before, failure))
         connection = connection.backing_off(failure, state.settings.retry, state.at)
@@ -109,11 +111,11 @@ def _remedy(state: State, failure: Failure) -> Remedy:
     return _SECOND_TIME.get(remedy, "give_up") if remedy in state.turn.tried else remedy
 
 
-def _is_an_answer(failure: Failure) -> bool:
-    """Whether a failure over HTTP shows that the API is served there at all."""
-    if failure.kind == "connection":
-        return False
-    return bool(failure.code or failure.type) or failure.status in (401, 413, 429, 503)
+def _is_an_answer(state: State, failure: Failure) -> bool:
+    """Whether a failed attempt over HTTP shows that the API is served there at all."""
+    if state.draft and state.draft.size:
+        return True
+    return bool(failure.code or failure.type) or failure.status in (401, 413, 429, 502, 503, 504)
 
 
 def _explained(state: State, failure: Failure) -> Failure:

@@ -48,7 +48,7 @@ def advance(state: State, event: Event) -> tuple[State, list[Update]]:
     if type(event) is events.Received:
         return receive(state, event)
     after = reduce(state, event)
-    return after, narration.announcements(state, event) + narration.changes(state, after)
+    return after, narration.announcements(state, event, after) + narration.changes(state, after)
 
 
 def fold(log: Iterable[Event], state: State | None = None) -> State:

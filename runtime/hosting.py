@@ -1,7 +1,7 @@
 """Connects the driver to a session's store, transports, tools, readers and listeners."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import copy_context
 
 from anyio.abc import TaskGroup
@@ -36,7 +36,7 @@ class SessionHost:
         self.readers: list[Reader] = []
         self.listeners: list[Listener] = []
         self.context = copy_context()
-        """Tools and listeners see the context variables of the latest caller."""
+        """Tools and listeners see the context variables of the caller who set the turn going."""
         self._session = session
         self._journal = journal
 
@@ -54,6 +54,10 @@ class SessionHost:
             await self._journal.close([event for event, _ in entries], self.driver.state, sync=sync)
             self._announce(entries)
         finally:
+            # After a failed append no event says that the session is over.
+            for listener in self.listeners:
+                if release := getattr(listener, "release", None):
+                    self._tell(release, self.driver.state)
             if self.routes:
                 await self.routes.aclose()
 
@@ -84,7 +88,10 @@ class SessionHost:
                 log_event(self._session, event, state)
         for listener in tuple(self.listeners):
             for event, state in entries:
-                try:
-                    self.context.run(listener, event, state)
-                except Exception:
-                    logger.exception("session %r: a listener raised", self._session)
+                self._tell(listener, event, state)
+
+    def _tell(self, listener: Callable[..., object], *arguments: object) -> None:
+        try:
+            self.context.run(listener, *arguments)
+        except Exception:
+            logger.exception("session %r: a listener raised", self._session)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import anyio.to_thread
 from anyio import CapacityLimiter
-from anyio.lowlevel import RunVar
+from anyio.lowlevel import RunVar, checkpoint
 
 from turnfold.engine import snapshots
 from turnfold.engine.codec import decode_log, encode
@@ -95,7 +95,9 @@ class Journal:
     async def _call(self, work: Callable[..., T], *arguments: object) -> T:
         try:
             if not self._store.blocking:
-                return work(*arguments)
+                result = work(*arguments)
+                await checkpoint()  # as with any other store, events can arrive meanwhile
+                return result
             if (limiter := _limiter.get(None)) is None:
                 _limiter.set(limiter := CapacityLimiter(_THREADS))
             return await anyio.to_thread.run_sync(work, *arguments, limiter=limiter)

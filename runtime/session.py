@@ -153,7 +153,8 @@ class Session:
         queued = isinstance(event, InputAdded) and state.turn.status == "running"
         reader = Reader(state.seq + 1, queued=queued, keeps_updates=updates)
         host.readers.append(reader)
-        host.context = copy_context()
+        if state.turn.status != "running":
+            host.context = copy_context()
         try:
             self._driver.submit(event)
             yield Stream(reader, self._conclude)
