@@ -160,6 +160,8 @@ def _report(transcript: Transcript, *, as_json: bool, repaired: bool) -> None:
     if transcript.ambiguous:
         guess = "it fits several dialects that need different repairs, and was read as chat"
         _say(f"{name}: warning: the dialect is ambiguous: {guess}; pass --dialect", err=True)
+    if not transcript.lines:
+        _say(f"{name}: warning: it holds no messages", err=True)
     crowded = len(set(transcript.lines)) == 1 < len(transcript.lines)
     verb = "repair" if repaired else "repair would"
     lines = []

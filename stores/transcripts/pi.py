@@ -2,7 +2,14 @@
 
 from turnfold.engine.jsontext import DialectName, Item
 from turnfold.stores.transcripts.pi_messages import dialect_of, translate
-from turnfold.stores.transcripts.source import Numbered, Source, ancestry, expect, text_or_none
+from turnfold.stores.transcripts.source import (
+    BadLine,
+    Numbered,
+    Source,
+    ancestry,
+    expect,
+    text_or_none,
+)
 
 
 def recognises(records: list[Numbered]) -> bool:
@@ -71,11 +78,15 @@ def _message(line: int, entry: Item) -> Item | None:
             return message
         case "custom" | "hookMessage":
             return {**message, "role": "user"}
-        case "bashExecution" if not message.get("excludeFromContext"):
+        case "system":  # instructions, which are not part of a history
+            return None
+        case "bashExecution" if message.get("excludeFromContext"):
+            return None
+        case "bashExecution":
             command, output = message.get("command"), message.get("output") or "(no output)"
             status = f"\n\nExit code {message['exitCode']}" if message.get("exitCode") else ""
             return {"role": "user", "content": f"I ran `{command}`:\n\n{output}{status}"}
-    return None
+    raise BadLine(line, f"pi has no message with the role {message.get('role')!r}")
 
 
 def _user(template: str, entry: Item, line: int) -> Item:

@@ -48,7 +48,9 @@ def _call_id(given: object) -> str:
 
 
 def _text(blocks: list[Item]) -> str:
-    return "\n".join(str(block.get("text", "")) for block in blocks if block.get("type") == "text")
+    return "\n".join(
+        str(block.get("text") or "") for block in blocks if block.get("type") == "text"
+    )
 
 
 def _parts(blocks: list[Item], dialect: DialectName) -> list[Item]:
@@ -56,7 +58,7 @@ def _parts(blocks: list[Item], dialect: DialectName) -> list[Item]:
     for block in blocks:
         if block.get("type") == "text":
             kind = "input_text" if dialect == "responses" else "text"
-            parts.append({"type": kind, "text": str(block.get("text", ""))})
+            parts.append({"type": kind, "text": str(block.get("text") or "")})
         elif block.get("type") == "image":
             parts.append(_image(block.get("mimeType"), block.get("data"), dialect))
     return parts

@@ -208,3 +208,9 @@ def test_half_of_a_server_tool_pair_goes():
         ("unfinished_server_call", 0, None, SEARCH),
     )
     repairs([a(FOUND, text("x"))], [a(text("x"))], ("orphan_result", 0, None, FOUND))
+    repairs(
+        [a(FOUND, SEARCH), user()],
+        [user()],
+        ("orphan_result", 0, None, FOUND),
+        ("unfinished_server_call", 0, None, SEARCH),
+    )

@@ -66,6 +66,10 @@ def test_an_id_cannot_control_the_terminal():
     assert "(\\x1b[2J\\nforged)" in run("check", stdin=lines(tool("\x1b[2J\nforged")))[1]
 
 
+def test_an_empty_file_is_sound_but_pointed_out():
+    assert run("check", stdin="")[::2] == (0, "<stdin>: warning: it holds no messages\n")
+
+
 def test_an_ambiguous_dialect_is_pointed_out():
     assert "pass --dialect" in run("check", stdin=lines(user("")))[2]
     assert run("check", "--dialect", "anthropic", stdin=lines(user("")))[::2] == (1, "")

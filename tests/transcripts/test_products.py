@@ -203,6 +203,11 @@ def test_pi_keeps_what_its_compaction_kept_and_what_the_user_ran():
     assert transcript.model == "next"
 
 
+def test_a_pi_message_of_unknown_role_is_not_skipped_in_silence():
+    with pytest.raises(TranscriptError, match="f:2: pi has no message with the role 'User'"):
+        read([PI[0], pi("1", None, message={"role": "User"})])
+
+
 def test_the_first_version_of_pi_counts_entries_from_its_header():
     entries = [{"type": "message", "message": user(words)} for words in "12"]
     compaction = {"type": "compaction", "summary": "S", "firstKeptEntryIndex": 2}

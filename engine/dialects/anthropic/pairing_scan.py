@@ -144,15 +144,17 @@ class _Scan:
     @cached_property
     def _server_outlook(self) -> tuple[dict[str, int], int]:
         """Where each server call is last answered, and where the user last says anything."""
-        last_result, last_prompt = {}, -1
+        called, last_result, last_prompt = set(), {}, -1
         for position, message in enumerate(self._messages):
             for block in blocks_of(message):
                 if block["type"] == "tool_result":
                     continue
-                if message["role"] == "assistant" and "tool_use_id" in block:
-                    last_result[as_text(block["tool_use_id"])] = position
-                elif message["role"] == "user" and not flaw(block):
+                if message["role"] == "user" and not flaw(block):
                     last_prompt = position
+                elif block["type"] in SERVER_CALLS:
+                    called.add(as_text(block.get("id")))
+                elif "tool_use_id" in block and as_text(block["tool_use_id"]) in called:
+                    last_result[as_text(block["tool_use_id"])] = position
         return last_result, last_prompt
 
 
