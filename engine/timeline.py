@@ -180,7 +180,9 @@ def _of_outcome(moment: Moment) -> Iterator[_Line]:
 
 
 def _answer(response: Response, moment: Moment) -> str:
-    names = ", ".join(call.name for call in moment.after.conversation.calls)
+    after = moment.after  # which holds the calls of only the last response to finish here
+    calls = after.conversation.calls if response is after.turn.response else ()
+    names = ", ".join(call.name for call in calls)
     summary = f"calls {names}" if names else "replied"
     if response.reason or response.status != "completed":
         summary += f", {response.reason or response.status}"

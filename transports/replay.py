@@ -12,8 +12,7 @@ import anyio.lowlevel
 
 from turnfold.engine.close import Close
 from turnfold.engine.errors import TurnfoldError
-from turnfold.engine.exchanges import Exchange, comparable, error_frame
-from turnfold.engine.failure import Failure
+from turnfold.engine.exchanges import START_OVER, Exchange, comparable
 from turnfold.engine.history import History
 from turnfold.engine.jsontext import Item
 from turnfold.engine.settings import Settings
@@ -22,7 +21,6 @@ from turnfold.transports.protocol import LinkClosed
 _MOST_LINES = 80
 _WIDEST = 300
 _NEXT_STEP = "If the change is meant, record the session again."
-_START_OVER = error_frame(Failure("the recording was interrupted here"), retry=True)
 
 
 class ReplayMismatch(TurnfoldError):
@@ -86,7 +84,7 @@ class ReplayTransport:
     def _unprompted(self, exchange: Exchange) -> str:
         """The client was to move, and did not. That is fine if it only began again."""
         if self._left and self._left[0].expected() == exchange.expected():
-            return _START_OVER
+            return START_OVER
         raise ReplayMismatch(
             f"the recording was cancelled or steered after event {exchange.sending.event.seq}, "
             f"but this run did neither within patience={self._patience:g} s. {_NEXT_STEP}"

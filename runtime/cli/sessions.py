@@ -1,6 +1,7 @@
 """`turnfold ls`, `fork`, `export` and `import`."""
 
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
@@ -98,7 +99,7 @@ def import_command(
 
     with looking.progress("importing"):
         if file == "-":
-            transcript = read_stream(click.get_binary_stream("stdin"), "<stdin>", dialect)
+            transcript = read_stream(sys.stdin.buffer, "<stdin>", dialect)
         else:
             transcript = load_transcript(file, dialect=dialect, session=chosen)
         if transcript.ambiguous:

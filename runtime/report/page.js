@@ -13,6 +13,8 @@ function element(tag, className, ...children) {
   return node;
 }
 
+const copy = (value) => (typeof value === "object" ? structuredClone(value) : value);
+
 function patched(state, patches) {
   const root = { state };
   for (const [path, value, kept] of patches) {
@@ -20,10 +22,10 @@ function patched(state, patches) {
     const last = keys.pop();
     const parent = keys.reduce((inner, key) => inner[key], root);
     if (kept === undefined) {
-      parent[last] = structuredClone(value);
+      parent[last] = copy(value);
     } else {
       parent[last].length = kept;
-      for (const item of value) parent[last].push(structuredClone(item));
+      for (const item of value) parent[last].push(copy(item));
     }
   }
   return root.state;
