@@ -1,9 +1,11 @@
 """Earlier conversations, at about 400 bytes an item."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
-from benchmarks.script import words
+from benchmarks.script import Script, continuation, result_of, words
+from benchmarks.server.responses import events
 
 Item = dict[str, Any]
 
@@ -82,3 +84,16 @@ def build(dialect: str, items: int, *, broken: bool = False) -> list[Item]:
     for result in range(22, len(history) - 1, 40):
         history[result], history[result + 1] = history[result + 1], history[result]
     return [item for position, item in enumerate(history) if position % 40 != 2]
+
+
+@cache
+def scripted(script: Script, turns: int) -> list[Item]:
+    """The Responses items of a conversation that followed `script`."""
+    history: list[Item] = []
+    for turn in range(turns):
+        history.append({"role": "user", "content": script.prompt(turn)})
+        for cue in script.cues(turn):
+            history.append(item := events(script, cue)[-1]["response"]["output"][0])
+            if "call_id" in item:
+                history += continuation("", item["call_id"], result_of(cue + 1))["input"]
+    return history

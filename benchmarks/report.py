@@ -21,6 +21,7 @@ _METRICS = {
     "memory": "peak memory",
     "growth": "memory growth",
     "p99": "p99 delay",
+    "steady": "CPU while streaming",
 }
 _SIZES = {"stored", "memory", "growth"}
 
@@ -84,8 +85,10 @@ def _notes(found: Sample) -> str:
     notes = [
         f"{label} {amount(found[metric], metric)}"
         for metric, label in _METRICS.items()
-        if metric in found and metric not in ("wall", "cpu")
+        if found.get(metric) and metric not in ("wall", "cpu")
     ]
+    if tenfold := found.get("tenfold"):
+        notes.append(f"{amount(tenfold)} at ten times the size: {tenfold / found['wall']:.1f}x")
     if found.get("p99", 0) > _KEPT_UP:
         notes.append("**did not keep up**")
     if found.get("pace", 1) < 0.95:

@@ -32,7 +32,7 @@ class Round:
         """Kept for the whole run, for inputs that are slow to make."""
         self.sample: Sample = {}
         self.steps: list[int] = []
-        self.on_step: Callable[[int], None] = lambda n: None
+        self._on_step: Callable[[int], None] = lambda n: None
 
     def start(self) -> None:
         """Start the stopwatch."""
@@ -40,8 +40,8 @@ class Round:
 
     def stop(self, per: int = 1) -> None:
         """Record the wall time, and the CPU time of all threads, for each of `per` units."""
-        self.sample["wall"] = (time.perf_counter() - self._wall) / per
-        self.sample["cpu"] = (time.process_time() - self._cpu) / per
+        self.sample.setdefault("wall", (time.perf_counter() - self._wall) / per)
+        self.sample.setdefault("cpu", (time.process_time() - self._cpu) / per)
 
     @contextmanager
     def timed(self, per: int = 1) -> Iterator[None]:
@@ -52,10 +52,23 @@ class Round:
         self.stop(per)
 
     def time_between_steps(self, calls: int) -> None:
-        """Time from the first tool call to the last, which leaves out the first full send."""
-        marks = {1: self.start, calls: lambda: self.stop(calls - 1)}
-        self.on_step = lambda n: marks[n]() if n in marks else None
-        gc.collect()
+        """Measure from the first tool call to the last, which leaves out the first full send.
+
+        The first figure stands, so this overrides a `timed` block around the whole turn.
+        """
+
+        def on_step(n: int) -> None:
+            if n == 1:
+                self.sample["stored"] = self._on_disk()
+                self.start()
+            elif n == calls:
+                self.stop(calls - 1)
+                self.sample["stored"] = (self._on_disk() - self.sample["stored"]) / (calls - 1)
+
+        self._on_step = on_step
+
+    def _on_disk(self) -> int:
+        return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
 
     def tool(self) -> Callable[[int], Awaitable[str]]:
         """The one tool that every contender runs."""
@@ -63,7 +76,7 @@ class Round:
         async def step(n: int) -> str:
             """Do step n."""
             self.steps.append(n)
-            self.on_step(n)
+            self._on_step(n)
             return result_of(n)
 
         return step

@@ -47,9 +47,17 @@ class Script(NamedTuple):
         """The text that ends a turn."""
         return "".join(self.pieces())
 
+    def cues(self, turn: int) -> range:
+        """The cues of a turn's requests."""
+        return range(turn * (self.calls + 1), (turn + 1) * (self.calls + 1))
+
     def prompt(self, turn: int = 0) -> str:
         """What the user says to start a turn."""
-        return f"Please take the next steps, and tell me how they went. @{turn * (self.calls + 1)}@"
+        return f"Please take the next steps, and tell me how they went. @{self.cues(turn)[0]}@"
+
+
+CHAT = Script(calls=1, deltas=200)
+"""A turn of a stored session: four items and 200 deltas of text."""
 
 
 def words(count: int) -> list[str]:

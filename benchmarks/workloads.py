@@ -1,8 +1,10 @@
 """The work, the contenders and the goals."""
 
 from collections.abc import Callable, Iterator
+from itertools import product
 
 from benchmarks.rows import Contender, Goal, Row
+from benchmarks.survey import survey
 
 ASYNCIO, TRIO = OURS = "turnfold, asyncio", "turnfold, trio"
 AGENTS, PYDANTIC, SDK = "openai-agents", "pydantic-ai", "openai SDK"
@@ -74,6 +76,119 @@ def long() -> Iterator[Row]:
     )
 
 
+def flat() -> Iterator[Row]:
+    """A chained step in a short session and in a long one."""
+    short, lengthy = "turnfold, 10 items", "turnfold, 10,000 items"
+    yield Row(
+        "A chained step",
+        [
+            Contender(f"{name}, {items:,} items", f"{module}.chained", {"items": items})
+            for name, module in (("turnfold", "ours"), (AGENTS, "openai_agents"))
+            for items in (10, 10_000)
+        ],
+        [Goal(lengthy, (short,), 1 / 1.2, metric) for metric in ("wall", "stored")],
+        {"calls": 20},
+    )
+
+
+def reopen() -> Iterator[Row]:
+    """Opening a long stored session."""
+    ours = {"turnfold, items as dicts": True, "turnfold, ready to send": False}
+    rivals = AGENTS_STORING, LANGGRAPH_STORING
+    yield Row(
+        "Open 4,000 items and 200,000 deltas",
+        [
+            *(Contender(name, "our_logs.reopen", {"as_dicts": how}) for name, how in ours.items()),
+            Contender(AGENTS_STORING, "openai_agents.reopen"),
+            Contender(LANGGRAPH_STORING, "lang_graph.reopen"),
+        ],
+        [Goal(name, rivals, 2) for name in ours],
+        {"turns": 1_000},
+    )
+
+
+def fold() -> Iterator[Row]:
+    """Reading and folding a whole log."""
+    single, bursts = "turnfold, one frame an event", "turnfold, per frame of a burst log"
+    whole, lean = "eventsourcing", "eventsourcing, deltas cut to their text"
+    yield Row(
+        "Read and fold a log, per event",
+        [
+            Contender(single, "our_logs.fold_log", {"singly": True}),
+            Contender(bursts, "our_logs.fold_log", {"singly": False}),
+            Contender(whole, "event_sourcing.fold_log", {"whole": True}),
+            Contender(lean, "event_sourcing.fold_log", {"whole": False}),
+        ],
+        [Goal(single, (whole,), 3), Goal(single, (lean,), None), Goal(bursts, (whole,), None)],
+        {"turns": 100},
+    )
+
+
+def repair() -> Iterator[Row]:
+    """Repairing 100,000 messages, sound and broken."""
+    for dialect, broken in product(("chat", "anthropic"), (False, True)):
+        yield Row(
+            f"Repair 100,000 {dialect.title()} messages, {'broken' if broken else 'sound'}",
+            [Contender("turnfold", "repairs.ours"), Contender("turnsafe", "repairs.theirs")],
+            [Goal("turnfold", ("turnsafe",), 2)],
+            {"dialect": dialect, "items": 100_000, "broken": broken},
+            rounds=3,
+        )
+
+
+def crowd() -> Iterator[Row]:
+    """Many sessions at once, each streaming 50 deltas a second."""
+    for sessions, factor, rounds in ((1_000, 2, 3), (100, None, 1)):
+        yield Row(
+            f"{sessions:,} sessions at 50 deltas a second, per delta",
+            [*_ours("crowd"), Contender(AGENTS, "openai_agents.crowd")],
+            [
+                *_against((AGENTS,), factor, "cpu"),
+                *_against((AGENTS,), factor, "memory"),
+                *_against((AGENTS,), None, "p99"),
+            ],
+            {"sessions": sessions, "deltas": 200},
+            rounds=rounds,
+            fresh=True,
+        )
+
+
+def imports() -> Iterator[Row]:
+    """Importing, in a new interpreter."""
+
+    def starting(programs: dict[str, str]) -> list[Contender]:
+        return [Contender(name, "imports.start", {"program": p}) for name, p in programs.items()]
+
+    yield Row(
+        "Import, up to an open session",
+        starting({"turnfold": "session", SDK: "openai", AGENTS: "agents"}),
+        [Goal("turnfold", (SDK,), 2)],
+        rounds=5,
+    )
+    yield Row(
+        "Import, up to a first reply",
+        starting({"turnfold, with a tool": "our reply", SDK: "openai reply"}),
+        [Goal("turnfold, with a tool", (SDK,), None)],
+        rounds=5,
+    )
+
+
+def floors() -> Iterator[Row]:
+    """What the machine and the libraries beneath turnfold cost."""
+    yield Row(
+        "Floors",
+        [
+            Contender("floor: thread hop, asyncio", "floors.thread_hop"),
+            Contender("floor: thread hop, trio", "floors.thread_hop", runtime="trio"),
+            Contender("floor: append and fdatasync", "floors.sync"),
+            Contender("floor: loopback round trip", "floors.round_trip"),
+            Contender("floor: json.loads of a delta", "floors.parse_frames"),
+        ],
+        options={"count": 500},
+    )
+
+
 WORKLOADS: dict[str, Callable[[], Iterator[Row]]] = {
-    workload.__name__: workload for workload in (burst, loop, long)
+    workload.__name__: workload
+    for workload in (burst, loop, long, flat, reopen, fold, repair, crowd, imports, floors, survey)
 }

@@ -1,1 +1,1 @@
-"""What each library does in one round. A module imports only its own library."""
+"""What each library does in one round. Each function runs in a process of its own."""

@@ -3,13 +3,19 @@
 import json
 import os
 from collections.abc import Awaitable, Callable
+from socket import MSG_WAITALL, create_connection
 from typing import Any
+from urllib.parse import urlsplit
 
+import anyio.to_thread
 from trio_websocket import open_websocket_url
 from websockets.asyncio.client import connect
+from websockets.frames import Frame, Opcode
 
-from benchmarks.rounds import Round
+from benchmarks.rounds import Round, expect
 from benchmarks.script import MODEL, TOOL_SCHEMA, Script, continuation
+from benchmarks.server.responses import compact, events
+from benchmarks.server.websocket import answer
 
 
 def _create(**fields: Any) -> str:
@@ -72,3 +78,41 @@ async def durable_loop(this: Round, calls: int) -> None:
                 output = await step(json.loads(item["arguments"])["n"])
                 news = continuation(event["response"]["id"], item["call_id"], output)
     this.check(script, item["content"][0]["text"])
+
+
+async def thread_hop(this: Round, count: int) -> None:
+    """Go to a worker thread and back, as each append does."""
+    with this.timed(count):
+        for _ in range(count):
+            await anyio.to_thread.run_sync(int)
+
+
+def sync(this: Round, count: int) -> None:
+    """Append a kilobyte to a file, and `fdatasync` it."""
+    with (this.folder / "log").open("ab", buffering=0) as log, this.timed(count):
+        for _ in range(count):
+            log.write(b"x" * 1000)
+            os.fdatasync(log.fileno())
+
+
+def round_trip(this: Round, count: int) -> None:
+    """Ask the server for a step's response on a blocking socket, and parse none of it."""
+    script = Script(calls=1)
+    request = Frame(Opcode.TEXT, _create(input=script.prompt()).encode()).serialize(mask=True)
+    wanted = answer(script, 0)
+    with create_connection(("127.0.0.1", this.port)) as socket:
+        path = urlsplit(script.url("ws", this.port)).path
+        socket.sendall(f"GET {path} HTTP/1.1\r\nSec-WebSocket-Key: bench\r\n\r\n".encode())
+        socket.recv(4096)
+        with this.timed(count):
+            for _ in range(count):
+                socket.sendall(request)
+                expect("response", socket.recv(len(wanted), MSG_WAITALL), wanted)
+
+
+def parse_frames(this: Round, count: int) -> None:
+    """Call `json.loads` on a delta's frame."""
+    frames = [compact(event).decode() for event in events(Script(deltas=count), 0)[4:-4]]
+    with this.timed(len(frames)):
+        for frame in frames:
+            json.loads(frame)

@@ -14,12 +14,12 @@ from pydantic import SecretStr
 
 from benchmarks import histories
 from benchmarks.rounds import Round, expect
-from benchmarks.script import KEY, MODEL, Script
+from benchmarks.script import CHAT, KEY, MODEL, Script
 
 _CONFIG: RunnableConfig = {"configurable": {"thread_id": "bench"}, "recursion_limit": 10_000}
 
 
-def _graph(this: Round, script: Script, client: Any = None) -> Any:
+def _graph(this: Round, script: Script, client: Any) -> Any:
     tools = [this.tool()]
     model = ChatOpenAI(
         model=MODEL,
@@ -40,30 +40,29 @@ def _graph(this: Round, script: Script, client: Any = None) -> Any:
     return graph.add_conditional_edges("model", tools_condition)
 
 
-def _history(items: int) -> list[AnyMessage]:
-    history: list[AnyMessage] = []
-    for call_id, arguments, _ in histories.turns(items):
-        call = {"name": "step", "args": json.loads(arguments), "id": call_id}
-        history += [
-            HumanMessage(histories.QUESTION),
-            AIMessage("", tool_calls=[call]),
-            ToolMessage(histories.RESULT, tool_call_id=call_id),
-            AIMessage(histories.ANSWER),
-        ]
-    return history
+def _message(item: histories.Item) -> AnyMessage:
+    match item.get("type"):
+        case "function_call":
+            call = {"name": "step", "args": json.loads(item["arguments"]), "id": item["call_id"]}
+            return AIMessage("", tool_calls=[call])
+        case "function_call_output":
+            return ToolMessage(item["output"], tool_call_id=item["call_id"])
+        case "message":
+            return AIMessage(item["content"][0]["text"])
+    return HumanMessage(item["content"])
 
 
-async def _stored(this: Round, graph: Any, items: int) -> str:
-    path = str(this.folder / "checkpoints.db")
+async def _stored(this: Round, graph: Any, history: list[histories.Item]) -> str:
+    path, messages = str(this.folder / "checkpoints.db"), [*map(_message, history)]
     async with AsyncSqliteSaver.from_conn_string(path) as saver:
-        await graph.compile(saver).aupdate_state(_CONFIG, {"messages": _history(items)}, "model")
+        await graph.compile(saver).aupdate_state(_CONFIG, {"messages": messages}, "model")
     return path
 
 
 async def loop(this: Round, calls: int, items: int = 0) -> None:
     """Run a turn of tool calls after a history that is in memory, and store nothing."""
     script = Script(calls, least=histories.text_size(items))
-    history = [*_history(items), HumanMessage(script.prompt())]
+    history = [*map(_message, histories.responses(items)), HumanMessage(script.prompt())]
     async with DefaultAsyncHttpxClient() as client:
         agent = _graph(this, script, client).compile()
         with this.timed(calls):
@@ -76,9 +75,21 @@ async def stored_loop(this: Round, calls: int, items: int) -> None:
     script = Script(calls, least=histories.text_size(items))
     async with DefaultAsyncHttpxClient() as client:
         graph = _graph(this, script, client)
-        path, agent = await _stored(this, graph, items), graph.compile()
+        path, agent = await _stored(this, graph, histories.responses(items)), graph.compile()
         with this.timed(calls):
             async with AsyncSqliteSaver.from_conn_string(path) as agent.checkpointer:
                 state = await agent.ainvoke({"messages": [HumanMessage(script.prompt())]}, _CONFIG)
     this.check(script, state["messages"][-1].text)
     expect("items", len(state["messages"]), items + 2 * calls + 2)
+
+
+async def reopen(this: Round, turns: int) -> None:
+    """Open a thread's last checkpoint and read its messages."""
+    async with DefaultAsyncHttpxClient() as client:
+        graph = _graph(this, CHAT, client)
+    path, agent = await _stored(this, graph, histories.scripted(CHAT, turns)), graph.compile()
+    with this.timed():
+        async with AsyncSqliteSaver.from_conn_string(path) as agent.checkpointer:
+            messages = (await agent.aget_state(_CONFIG)).values["messages"]
+            this.stop()
+    expect("items", (len(messages), messages[-1].text), (4 * turns, CHAT.text()))

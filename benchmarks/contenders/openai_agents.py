@@ -9,8 +9,9 @@ from openai import AsyncOpenAI
 
 from benchmarks import histories
 from benchmarks.contenders.openai_sdk import client_for
+from benchmarks.crowds import Crowd, Hear
 from benchmarks.rounds import Round, expect
-from benchmarks.script import MODEL, Script
+from benchmarks.script import CHAT, MODEL, Script
 
 set_tracing_disabled(True)
 
@@ -21,19 +22,20 @@ def _agent(client: AsyncOpenAI, *tools: Any) -> tuple[Agent, OpenAIResponsesWSMo
     return Agent("bench", model=model, model_settings=settings, tools=[*tools]), model
 
 
+async def _stream(agent: Agent, model: OpenAIResponsesWSModel, script: Script, hear: Hear) -> None:
+    async for event in Runner.run_streamed(agent, script.prompt()).stream_events():
+        if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
+            hear(event.data.delta)
+    await model.close()
+
+
 async def burst(this: Round, deltas: int) -> None:
     """Read one long answer, delta by delta."""
-    script, pieces = Script(deltas=deltas), []
+    script, pieces = Script(deltas=deltas), list[str]()
     async with client_for(this, script) as client:
         agent, model = _agent(client)
         with this.timed(deltas):
-            async for event in Runner.run_streamed(agent, script.prompt()).stream_events():
-                if (
-                    event.type == "raw_response_event"
-                    and event.data.type == "response.output_text.delta"
-                ):
-                    pieces.append(event.data.delta)
-            await model.close()
+            await _stream(agent, model, script, pieces.append)
     this.check(script, "".join(pieces))
     expect("deltas", len(pieces), deltas)
 
@@ -66,3 +68,34 @@ async def stored_loop(this: Round, calls: int, items: int) -> None:
     this.check(script, run.final_output)
     with closing(SQLiteSession("bench", path)) as session:
         expect("items", len(await session.get_items()), items + 2 * calls + 2)
+
+
+async def chained(this: Round, calls: int, items: int) -> None:
+    """The steps of a loop that follow the first full send."""
+    this.time_between_steps(calls)
+    await loop(this, calls, items)
+
+
+async def reopen(this: Round, turns: int) -> None:
+    """Open a `SQLiteSession` and read its items."""
+    history: list[Any] = histories.scripted(CHAT, turns)
+    with closing(SQLiteSession("bench", path := this.folder / "sessions.db")) as session:
+        await session.add_items(history)
+    with this.timed():
+        session = SQLiteSession("bench", path)
+        items = await session.get_items()
+    session.close()
+    expect("items", items, history)
+
+
+async def crowd(this: Round, sessions: int, deltas: int) -> None:
+    """Stream in many runs at once. They share a client, and each has its own socket."""
+
+    async def speak(script: Script, name: str, hear: Hear) -> None:
+        if script not in clients:
+            clients[script] = client_for(this, script)
+        await _stream(*_agent(clients[script]), script, hear)
+
+    everyone = Crowd(sessions, deltas)
+    clients = {everyone.script: client_for(this, everyone.script)}
+    await everyone.measure(this, speak)

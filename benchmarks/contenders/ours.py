@@ -1,25 +1,31 @@
 """turnfold through its public API. Opening and closing the stored session are timed too."""
 
+from contextlib import closing
 from typing import Any
 
 from benchmarks import histories
+from benchmarks.crowds import Crowd, Hear
 from benchmarks.rounds import Round, expect
 from benchmarks.script import KEY, MODEL, Script
 from turnfold import TextDelta, open_session, tool
+from turnfold.stores import JsonlStore
 
 
-def settings(this: Round, script: Script) -> dict[str, Any]:
-    """A WebSocket to the server, and a JSONL folder on disk."""
-    url = script.url("ws", this.port, "/responses")
-    return {"model": MODEL, "api_key": KEY, "url": url, "store": this.folder, "max_steps": None}
+def settings(
+    this: Round, script: Script, scheme: str = "ws", route: str = "/responses", **others: Any
+) -> dict[str, Any]:
+    """By default a WebSocket to the server, and a JSONL folder on disk."""
+    url = script.url(scheme, this.port, route)
+    usual = {"model": MODEL, "api_key": KEY, "url": url, "store": this.folder, "max_steps": None}
+    return usual | others
 
 
-async def burst(this: Round, deltas: int) -> None:
+async def burst(this: Round, deltas: int, **where: Any) -> None:
     """Read one long answer, delta by delta."""
     script, pieces = Script(deltas=deltas), []
     with this.timed(deltas):
         async with (
-            open_session("bench", **settings(this, script)) as session,
+            open_session("bench", **settings(this, script, **where)) as session,
             session.stream(script.prompt()) as updates,
         ):
             async for update in updates:
@@ -29,10 +35,10 @@ async def burst(this: Round, deltas: int) -> None:
     expect("deltas", len(pieces), deltas)
 
 
-async def loop(this: Round, calls: int, items: int = 0) -> None:
+async def loop(this: Round, calls: int, items: int = 0, **where: Any) -> None:
     """Run a turn of tool calls, in a session that is new or has `items` in the store."""
     script = Script(calls, least=histories.text_size(items))
-    options = settings(this, script) | {"tools": [tool(this.tool())]}
+    options = settings(this, script, tools=[tool(this.tool())], **where)
     if items:
         async with open_session("bench", history=histories.responses(items), **options):
             pass
@@ -41,3 +47,25 @@ async def loop(this: Round, calls: int, items: int = 0) -> None:
             reply = await session.send(script.prompt())
     this.check(script, reply.text)
     expect("items", len(session.state.history), items + 2 * calls + 2)
+
+
+async def chained(this: Round, calls: int, items: int) -> None:
+    """The steps of a loop that follow the first full send."""
+    this.time_between_steps(calls)
+    await loop(this, calls, items)
+
+
+async def crowd(this: Round, sessions: int, deltas: int) -> None:
+    """Stream in many sessions at once, each with its own socket and log."""
+
+    async def speak(script: Script, name: str, hear: Hear) -> None:
+        async with (
+            open_session(name, **settings(this, script, store=store)) as session,
+            session.stream(script.prompt()) as updates,
+        ):
+            async for update in updates:
+                if isinstance(update, TextDelta):
+                    hear(update.text)
+
+    with closing(JsonlStore(this.folder)) as store:
+        await Crowd(sessions, deltas).measure(this, speak)

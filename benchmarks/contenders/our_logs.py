@@ -1,0 +1,93 @@
+"""Reading what turnfold wrote in real sessions with the loopback server."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Any, Literal
+
+from benchmarks.contenders.ours import settings
+from benchmarks.rounds import Round, expect
+from benchmarks.script import CHAT, KEY
+from turnfold import State, open_session
+from turnfold.engine import fold
+from turnfold.engine.codec import decode_log
+from turnfold.engine.events import Received
+from turnfold.stores import JsonlStore
+from turnfold.transports import Endpoint, Link, transport_for
+
+
+class _Trickle:
+    """A transport that hands frames over singly, as when a model writes slower than we read."""
+
+    route: Literal["websocket"] = "websocket"
+    _link: Link
+
+    def __init__(self, url: str) -> None:
+        self._transport = transport_for(Endpoint(url, api_key=KEY))
+        self._ready: deque[str] = deque()
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Link]:
+        async with self._transport.connect() as self._link:
+            yield self
+
+    async def send(self, text: str) -> None:
+        await self._link.send(text)
+
+    async def receive(self) -> Sequence[str]:
+        if not self._ready:
+            self._ready += await self._link.receive()
+        return [self._ready.popleft()]
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+
+async def converse(this: Round, turns: int, *, singly: bool = False, **where: Any) -> None:
+    """Hold a conversation, and leave it in the store."""
+    options = settings(this, CHAT, tools=[this.tool()], **where)
+    if singly:
+        options["transport"] = _Trickle(options.pop("url"))
+    async with open_session("bench", **options) as session:
+        for turn in range(turns):
+            await session.send(CHAT.prompt(turn))
+
+
+async def written(this: Round, turns: int, *, singly: bool = False) -> Path:
+    """A JSONL folder that holds such a conversation. It is written once for the whole run."""
+    folder = this.shared / f"turnfold-{turns}-{singly}"
+    if not folder.exists():
+        await converse(this, turns, singly=singly, store=folder)
+    return folder
+
+
+def _check(state: State, turns: int) -> None:
+    found = len(state.history), state.history[-1]["content"][0]["text"]
+    expect("items and last text", found, (4 * turns, CHAT.text()))
+
+
+async def reopen(this: Round, turns: int, as_dicts: bool, store: str | Path | None = None) -> None:
+    """Open a stored session as its writer, and perhaps parse every item."""
+    options = settings(this, CHAT, store=store or await written(this, turns))
+    with this.timed():
+        async with open_session("bench", **options) as session:
+            items = list(session.state.history) if as_dicts else session.state.history
+            this.stop()
+    expect("items", len(items), 4 * turns)
+    _check(session.state, turns)
+
+
+async def fold_log(this: Round, turns: int, singly: bool) -> None:
+    """Read, verify, decode and fold every record, with no snapshot.
+
+    The unit is an event if each holds one frame, and otherwise a frame.
+    """
+    with closing(JsonlStore(await written(this, turns, singly=singly))) as store:
+        log = decode_log(store.read("bench"), "bench")
+        sizes = [len(event.frames) for event in log if isinstance(event, Received)]
+        expect("one frame to an event", max(sizes) == 1, singly)
+        with this.timed():
+            state = fold(decode_log(store.read("bench"), "bench"))
+            this.stop(state.seq if singly else sum(sizes))
+    _check(state, turns)
