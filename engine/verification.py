@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 
-from attrs import asdict, evolve, frozen
+from attrs import asdict, evolve, filters, frozen
 
 from turnfold.engine.commands import Wake
 from turnfold.engine.decisions import decide
@@ -71,7 +71,7 @@ def _spelled(event: Event) -> str:
     name = type(event).__name__
     if not isinstance(event, Intent):
         return name
-    details = asdict(event, filter=lambda attribute, _: not attribute.inherited)
+    details = asdict(event, filter=filters.exclude("seq", "at"))
     return f"{name}({', '.join(f'{key}={value!r}' for key, value in details.items())})"
 
 
