@@ -1,5 +1,6 @@
 """From a path to a repaired history."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -57,7 +58,7 @@ def load_transcript(
 
 def read_path(path: Path, dialect: DialectName | None, session: str | None) -> Transcript:
     """Like `load_transcript`, but messages keep the keys that their product never sends."""
-    with _blaming(str(path)):
+    with _collector_paused(), _blaming(str(path)):
         if path.is_dir():
             return _read_openworker(path, dialect, session)
         with path.open("rb") as file:
@@ -77,9 +78,21 @@ def read_path(path: Path, dialect: DialectName | None, session: str | None) -> T
 
 def read_stream(stream: IO[bytes], name: str, dialect: DialectName | None) -> Transcript:
     """Read a transcript from standard input or the like."""
-    with _blaming(name):
+    with _collector_paused(), _blaming(name):
         document = _parse(stream, name)
         return _repaired(name, _interpret(document, dialect), document, dialect)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsed JSON has no cycles, yet the collector would search a large file's again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

@@ -1,8 +1,6 @@
-"""Sessions of other products."""
+"""The logs of Codex, Claude Code and pi."""
 
 import json
-import sqlite3
-from contextlib import closing
 from io import BytesIO
 
 import pytest
@@ -39,10 +37,6 @@ def jsonl(records):
 
 def read(records, dialect=None):
     return read_stream(BytesIO(jsonl(records)), "f", dialect)
-
-
-def snapshot(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def prompt(words):
@@ -260,85 +254,3 @@ def test_a_recorded_session_is_valid_and_has_the_results_of_its_live_branch(path
     assert [content for content in found if content != UNKNOWN_OUTCOME] == expected
     assert violations(transcript.messages, transcript.dialect) == []
     assert transcript.format == path.parent.name
-
-
-@pytest.fixture
-def openworker(tmp_path):
-    (tmp_path / "conversations").mkdir()
-    notice = {"role": "notice", "kind": "interrupted"}
-    system = {"role": "system", "content": "s"}
-    files = {
-        "broken": [{**user(), "ts": 1}, asks("a"), user("more"), tool("a")],
-        "paused": [asks("a", "b"), {**tool("a"), "_display": {}}, notice],
-        "compacted": [system, user("old"), notice, user("new")],
-    }
-    for name, records in files.items():
-        (tmp_path / "conversations" / f"{name}.jsonl").write_bytes(jsonl(records))
-    with closing(sqlite3.connect(tmp_path / "coworker.db")) as database, database:
-        database.execute("CREATE TABLE sessions (session_id, model, messages, compaction)")
-        rows = [
-            ("broken", "m", None, None),
-            ("compacted", "m", None, '{"boundary_index": 3, "summary_text": "S"}'),
-            ("inline", "m", json.dumps([user("old")]), None),
-        ]
-        database.executemany("INSERT INTO sessions VALUES (?, ?, ?, ?)", rows)
-    return tmp_path
-
-
-def test_openworker_sessions_are_repaired_on_load_and_never_written(openworker):
-    before = snapshot(openworker)
-    for path, session in [
-        (openworker, "broken"),
-        (openworker / "coworker.db", "broken"),
-        (openworker / "conversations", "broken"),
-        (openworker / "conversations" / "broken.jsonl", None),
-    ]:
-        transcript = load_transcript(path, session=session)
-        assert transcript.messages == [user(), asks("a"), tool("a"), user("more")]
-        assert transcript.model == ("m" if session else None)
-    assert load_transcript(openworker, session="paused").messages == [asks("a", "b"), tool("a")]
-    assert load_transcript(openworker, session="inline").messages == [user("old")]
-    compacted = load_transcript(openworker, session="compacted").messages
-    assert [message["content"][-3:] for message in compacted] == ["s", "\n\nS", "new"]
-    assert snapshot(openworker) == before
-
-
-def test_a_source_with_several_sessions_lists_them(openworker):
-    with pytest.raises(TranscriptError, match=r"4 sessions.*: broken, compacted, inline, paused$"):
-        load_transcript(openworker)
-    with pytest.raises(TranscriptError, match=r"has no session '\.\./x'; it has broken, "):
-        load_transcript(openworker, session="../x")
-
-
-def agents_database(path, rows):
-    database = sqlite3.connect(path, isolation_level=None)
-    database.execute("PRAGMA journal_mode=WAL")
-    database.execute(
-        "CREATE TABLE agent_messages (id INTEGER PRIMARY KEY, session_id, message_data)"
-    )
-    database.executemany("INSERT INTO agent_messages VALUES (NULL, ?, ?)", rows)
-    return database
-
-
-def test_an_agents_database_is_read_while_open_and_at_rest(tmp_path):
-    path = tmp_path / "my? sessions#.db"
-    history = [call("a"), user(), output("a")]
-    with closing(agents_database(path, [("s", json.dumps(item)) for item in history])):
-        assert load_transcript(path).messages == [call("a"), output("a"), user()]
-    before = snapshot(tmp_path)
-    assert load_transcript(path, session="s").lines == (1, 2, 3)
-    assert snapshot(tmp_path) == before
-
-
-def test_a_bad_database_is_refused(tmp_path):
-    path = tmp_path / "sessions.db"
-    agents_database(path, [("s", "{")]).close()
-    with pytest.raises(TranscriptError, match=r"db\[s\]:1: message_data is not valid JSON"):
-        load_transcript(path)
-    with closing(sqlite3.connect(path)) as database:
-        database.execute("DROP TABLE agent_messages")
-    with pytest.raises(TranscriptError, match="has no table agent_messages"):
-        load_transcript(path)
-    path.write_bytes(path.read_bytes()[:40])
-    with pytest.raises(TranscriptError, match="cannot read the database"):
-        load_transcript(path)
