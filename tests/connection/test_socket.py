@@ -86,7 +86,7 @@ async def test_failed_first_dial_raises():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         url = f"ws://127.0.0.1:{reserved.getsockname()[1]}/v1/responses"
-        with pytest.raises(ConnectionFailed, match="(?i)refused"):
+        with pytest.raises(ConnectionFailed, match=r"(?i)refused"):
             async with open_connection(url, retry=NO_RETRY):
                 pass
 

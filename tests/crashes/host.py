@@ -4,6 +4,7 @@ import asyncio
 import resource
 import signal
 import sys
+import time
 from pathlib import Path
 
 import anyio
@@ -23,6 +24,8 @@ async def step(n: int) -> str:
     say("step", n, current_call().key)
     if mode == "hang":
         await anyio.sleep_forever()
+    while mode == "busy":
+        time.sleep(0.01)
     if mode == "fill":  # No file may grow from here on, as on a full disk.
         size = min(path.stat().st_size for path in Path(store).parent.rglob("*") if is_log(path))
         resource.setrlimit(resource.RLIMIT_FSIZE, (size + 20, resource.RLIM_INFINITY))

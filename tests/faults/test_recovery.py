@@ -259,7 +259,7 @@ async def test_cut_call_is_not_run(route):
 
 @pytest.mark.parametrize("route", ROUTES)
 async def test_megabytes_both_ways(route):
-    text, result = "é" * 3_000_000, "r" * 5_000_000
+    text, result = "café au lait " * 250_000, "r" * 5_000_000
 
     def fetch() -> str:
         return result

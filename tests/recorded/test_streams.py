@@ -39,6 +39,18 @@ def fields_for(answers):
     return {"store": True} if in_clear else {}
 
 
+def served(frames):
+    """DeepSeek's item ids lack the prefixes that OpenAI, and so the simulation, insists on."""
+    text = json.dumps(frames)
+    for frame in frames:
+        if frame.get("type") == "response.output_item.done":
+            item = frame["item"]
+            prefix = {"function_call": "fc", "message": "msg", "reasoning": "rs"}.get(item["type"])
+            if prefix and not item.get("id", prefix).startswith(prefix):
+                text = text.replace(f'id": "{item["id"]}"', f'id": "{prefix}_{item["id"]}"')
+    return Frames(json.loads(text))
+
+
 def joined(updates, kind):
     return "".join(update.text for update in updates if isinstance(update, kind))
 
@@ -48,7 +60,7 @@ def joined(updates, kind):
 async def test_stream(path, anyio_backend):
     dialect, frames, ran = path.parent.name, read_lines(path), []
     want = expected(dialect, frames)
-    with SimulatedProvider([Frames(frames), Say("Thanks.")]) as provider:
+    with SimulatedProvider([served(frames), Say("Thanks.")]) as provider:
         trial = Trial(provider, dialect)
         if want.ending == "failed":
             with pytest.raises(ProviderError) as raised:
@@ -83,7 +95,7 @@ async def test_exchange(path):
     dialect, ran = path.parent.name, []
     streams = [step["events"] for step in json.loads(path.read_text(encoding="utf-8"))]
     answers = [expected(dialect, frames) for frames in streams]
-    with SimulatedProvider([*map(Frames, streams), Say("Bye.")]) as provider:
+    with SimulatedProvider([*map(served, streams), Say("Bye.")]) as provider:
         trial = Trial(provider, dialect)
         async with trial.open(tools=tools_for(answers, ran), fields=fields_for(answers)) as session:
             if answers[0].ending == "failed":

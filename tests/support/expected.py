@@ -73,14 +73,12 @@ def _chat(frames):
 
 
 def _anthropic(frames):
-    from anthropic.lib.streaming._beta_messages import accumulate_event
+    from anthropic.lib.streaming._messages import accumulate_event
 
     message, buffers = None, {}
     for frame in frames:
         if frame["type"] != "ping":
-            message = accumulate_event(
-                event=frame, current_snapshot=message, request_headers={}, json_bufs=buffers
-            )
+            message = accumulate_event(event=frame, current_snapshot=message, json_bufs=buffers)
     blocks = [block.to_dict(mode="json", warnings=False) for block in message.content]
     kept = [block for block in blocks if block.get("text", "not text").strip()]  # blank is refused
     return Expected(
