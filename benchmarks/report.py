@@ -46,7 +46,7 @@ def amount(value: float, metric: str = "wall") -> str:
 def goals(outcomes: Sequence[Outcome]) -> str:
     """Each goal with its ratio. A ratio above 1 is in turnfold's favour."""
     lines = [line for o in outcomes for goal in o.row.goals for line in _judged(o, goal)]
-    heads = ["Work", "Measure", "Ours", "Against", "Ratio", "Goal", "Met"]
+    heads = ["Work", "Measure", "Ours", "Against", "Ratio", "Goal", "Met", "CPU ratio"]
     return table(heads, lines) if lines else ""
 
 
@@ -57,14 +57,17 @@ def _judged(outcome: Outcome, goal: Goal) -> Iterator[list[str]]:
     work = [outcome.row.title, _METRICS[metric]]
     aim = f"{goal.factor:.2g}x" if goal.factor else ""
     if failed := names & outcome.errors.keys():
-        yield [*work, goal.ours, f"{', '.join(sorted(failed))} failed", "", aim, "**unknown**"]
+        yield [*work, goal.ours, f"{', '.join(sorted(failed))} failed", "", aim, "**unknown**", ""]
         return
     figures = {name: outcome.medians[name][metric] for name in names}
     rival = min(goal.rivals, key=figures.__getitem__)
     ratio = figures[rival] / figures[goal.ours]
     met = "" if goal.factor is None else "yes" if ratio >= goal.factor else "**no**"
     sides = [f"{name}: {amount(figures[name], metric)}" for name in (goal.ours, rival)]
-    yield [*work, *sides, f"{ratio:.2f}x", aim, met]
+    # On a busy machine this says more than the wall clock does.
+    by_cpu = min(outcome.medians[name]["cpu"] for name in goal.rivals)
+    by_cpu /= outcome.medians[goal.ours]["cpu"]
+    yield [*work, *sides, f"{ratio:.2f}x", aim, met, f"{by_cpu:.2f}x" if metric == "wall" else ""]
 
 
 def figures(outcomes: Sequence[Outcome]) -> str:

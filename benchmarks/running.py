@@ -5,8 +5,11 @@ import os
 import select
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryFile
@@ -17,6 +20,8 @@ from benchmarks.rounds import Sample
 from benchmarks.rows import Contender, Outcome, Row
 
 _PATIENCE = 180
+# A slow contender stops early, once it has had both of these.
+_FEWEST_ROUNDS, _ENOUGH_SECONDS = 3, 5
 _ROOT = Path(__file__).parent.parent
 
 # Keys, proxies and tracing settings of the user's must not reach a contender.
@@ -58,7 +63,7 @@ class Child:
         if line := process.stdout.readline():
             return line
         self._errors.seek(0)
-        raise Failed(self._errors.read().strip() or f"exit status {process.wait()}")
+        raise Failed(self._errors.read()[-3000:].strip() or f"exit status {process.wait()}")
 
     def close(self) -> None:
         """End the process."""
@@ -77,32 +82,37 @@ class Bench:
         """Time every contender. Only one works at a time, and the order turns with each round."""
         samples: dict[str, list[Sample]] = {contender.name: [] for contender in row.contenders}
         errors: dict[str, str] = {}
-        workers: dict[str, Child] = {}
         with ExitStack() as stack:
-            for number in range(row.rounds):
-                first = number % len(row.contenders)
-                for contender in row.contenders[first:] + row.contenders[:first]:
-                    if (name := contender.name) in errors:
-                        continue
+            turns = deque(
+                (contender.name, stack.enter_context(closing(self._rounds(row, contender))))
+                for contender in row.contenders
+            )
+            for _ in range(row.rounds):
+                for name, rounds in turns:
                     try:
-                        if name not in workers:
-                            workers[name] = self._start(row, contender)
-                            stack.callback(workers[name].close)
-                            if not row.fresh:
-                                workers[name].ask()
-                        samples[name].append(json.loads(workers[name].ask()))
+                        samples[name] += islice(rounds, 1)
                     except Failed as error:
                         print(f"{name} failed:\n{error}", file=sys.stderr)
                         errors[name] = str(error).splitlines()[-1]
-                    if row.fresh or name in errors:
-                        workers.pop(name).close()
+                turns.rotate()
         medians = {name: _medians(found) for name, found in samples.items() if name not in errors}
         return Outcome(row, medians, errors)
 
-    def _start(self, row: Row, contender: Contender) -> Child:
+    def _rounds(self, row: Row, contender: Contender) -> Generator[Sample, None, None]:
         options = json.dumps(row.options | contender.options)
-        where = str(self.port), str(self.folder)
-        return Child("benchmarks.worker", contender.target, contender.runtime, options, *where)
+        arguments = contender.target, contender.runtime, options, str(self.port), str(self.folder)
+        while row.fresh:
+            with closing(Child("benchmarks.worker", *arguments)) as worker:
+                sample = json.loads(worker.ask())
+            yield sample
+        with closing(Child("benchmarks.worker", *arguments)) as worker:
+            worker.ask()
+            taken: list[float] = []
+            while len(taken) < _FEWEST_ROUNDS or sum(taken) < _ENOUGH_SECONDS:
+                start = time.monotonic()
+                sample = json.loads(worker.ask())
+                taken.append(time.monotonic() - start)
+                yield sample
 
 
 def _medians(samples: list[Sample]) -> Sample:

@@ -36,8 +36,8 @@ def _commands(commands: list[tuple[str, str, int]]) -> list[Contender]:
     ]
 
 
-def _row(work: str, contenders: list[Contender], **options: str) -> Row:
-    return Row(f"Survey: {work}", contenders, options=options, rounds=3)
+def _row(title: str, contenders: list[Contender], **options: str) -> Row:
+    return Row(f"Survey: {title}", contenders, options=options, rounds=3)
 
 
 def survey() -> Iterator[Row]:

@@ -30,7 +30,10 @@ def main(target: str, runtime: str, options: str, port: str, shared: str) -> Non
     for _ in sys.stdin:
         with TemporaryDirectory(dir=shared) as folder:
             this = Round(int(port), Path(folder), Path(shared))
-            _run(partial(function, this, **json.loads(options)), runtime)
+            try:
+                _run(partial(function, this, **json.loads(options)), runtime)
+            except ExceptionGroup as group:  # a crowd fails a thousand times over
+                raise group.exceptions[0] from None
         print(json.dumps(this.sample), file=samples, flush=True)
 
 

@@ -132,13 +132,13 @@ def repair() -> Iterator[Row]:
             [Contender("turnfold", "repairs.ours"), Contender("turnsafe", "repairs.theirs")],
             [Goal("turnfold", ("turnsafe",), 2)],
             {"dialect": dialect, "items": 100_000, "broken": broken},
-            rounds=3,
+            rounds=5,
         )
 
 
 def crowd() -> Iterator[Row]:
     """Many sessions at once, each streaming 50 deltas a second."""
-    for sessions, factor, rounds in ((1_000, 2, 3), (100, None, 1)):
+    for sessions, factor in ((1_000, 2), (100, None)):
         yield Row(
             f"{sessions:,} sessions at 50 deltas a second, per delta",
             [*_ours("crowd"), Contender(AGENTS, "openai_agents.crowd")],
@@ -148,7 +148,7 @@ def crowd() -> Iterator[Row]:
                 *_against((AGENTS,), None, "p99"),
             ],
             {"sessions": sessions, "deltas": 200},
-            rounds=rounds,
+            rounds=1,
             fresh=True,
         )
 

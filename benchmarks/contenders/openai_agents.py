@@ -17,7 +17,8 @@ set_tracing_disabled(True)
 
 
 def _agent(client: AsyncOpenAI, *tools: Any) -> tuple[Agent, OpenAIResponsesWSModel]:
-    model = OpenAIResponsesWSModel(MODEL, client)
+    # With pings on, it drops its own sockets once it is 20 seconds behind a crowd.
+    model = OpenAIResponsesWSModel(MODEL, client, websocket_options={"ping_interval": None})
     settings = ModelSettings(store=False)
     return Agent("bench", model=model, model_settings=settings, tools=[*tools]), model
 

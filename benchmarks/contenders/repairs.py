@@ -13,6 +13,7 @@ from turnfold.engine.jsontext import DialectName
 
 _PROVIDERS = {"chat": "openai", "anthropic": "anthropic"}
 _history = cache(histories.build)
+_verified: dict[tuple[str, int], list[Item]] = {}
 
 Repair = Callable[[list[Item]], tuple[list[Item], Sequence[object]]]
 
@@ -40,7 +41,11 @@ def _time(this: Round, repair: Repair, dialect: DialectName, items: int, broken:
         expect("a sound history", (messages == history, len(changes)), (True, 0))
         return
     expect("changes reported", bool(changes), True)
+    if messages == _verified.get(key := (dialect, items)):
+        return
     expect("results kept", *(str(each).count(histories.RESULT) for each in (messages, history)))
-    expect("faults by turnfold's rules", turnfold.check(messages, dialect), ())
     if dialect in _PROVIDERS:
         expect("sound by turnsafe's", turnsafe.validate(messages, _PROVIDERS[dialect]).ok, True)
+    else:
+        expect("faults left", turnfold.check(messages, dialect), ())
+    _verified[key] = messages

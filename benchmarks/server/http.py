@@ -28,14 +28,14 @@ def _ok(kind: str, body: bytes) -> bytes:
 def _chat(script: Script, cue: int) -> list[Event]:
     deltas: list[Event]
     if calling := is_call(script, cue):
-        calls = [
+        calls: list[Event] = [
             {"id": call_id(cue), "type": "function", "function": {"name": "step", "arguments": ""}},
             *({"function": {"arguments": piece}} for piece in argument_pieces(cue)),
         ]
         deltas = [{"tool_calls": [{"index": 0, **call}]} for call in calls]
     else:
         deltas = [{"content": piece} for piece in script.pieces()]
-    choices = [
+    choices: list[Event] = [
         *({"delta": delta, "finish_reason": None} for delta in [{"role": "assistant"}, *deltas]),
         {"delta": {}, "finish_reason": "tool_calls" if calling else "stop"},
     ]

@@ -33,7 +33,7 @@ def events(script: Script, cue: int) -> list[Event]:
     item, middle = _call(cue) if is_call(script, cue) else _message(script, cue)
     empty: Event = {"arguments": ""} if "arguments" in item else {"content": []}
     started = {**item, "status": "in_progress", **empty}
-    stream = [
+    stream: list[Event] = [
         {"type": "response.created", "response": _response(cue, None)},
         {"type": "response.in_progress", "response": _response(cue, None)},
         {"type": "response.output_item.added", "item": started, "output_index": 0},
