@@ -1,4 +1,8 @@
-"""Getting from an endpoint to a byte stream: the key, TCP, a proxy's tunnel and TLS."""
+"""Getting from an endpoint to a byte stream: the key, TCP, a proxy's tunnel and TLS.
+
+All three carriers dial here. On its own, trio-websocket has no proxies, and httpx2 drops the body
+and headers of a proxy's refusal.
+"""
 
 import inspect
 from collections.abc import AsyncGenerator, Mapping

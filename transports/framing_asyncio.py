@@ -1,14 +1,15 @@
-"""WebSocket framing by websockets, through its I/O-free core."""
+"""WebSocket framing by websockets, through its I/O-free core, which takes a whole read at once."""
 
 import logging
+from collections.abc import Callable
 
+from anyio.abc import ByteStream
 from websockets.exceptions import PayloadTooBig
 from websockets.frames import BINARY, CONT, TEXT, Frame
 from websockets.protocol import CLIENT, OPEN, Protocol
 
 from turnfold.engine.close import Close
 from turnfold.transports.failures import BAD_FRAME, too_large
-from turnfold.transports.shortcut import Shortcut
 
 # The library's debug log quotes frames and close reasons, which may echo a key.
 _SILENT = logging.Logger("turnfold.websockets", logging.CRITICAL)
@@ -17,17 +18,18 @@ _SILENT = logging.Logger("turnfold.websockets", logging.CRITICAL)
 class AsyncioFraming:
     """The `Framing` used under asyncio."""
 
-    def __init__(self, stream: Shortcut) -> None:
+    def __init__(self, stream: ByteStream, deliver: Callable[[str], None], limit: int) -> None:
         self._stream = stream
-        self._deliver = stream.deliver
+        self._deliver = deliver
+        self._limit = limit
         self._parts: list[Frame] = []
-        self._protocol = Protocol(CLIENT, max_size=stream.limit, logger=_SILENT)
+        self._protocol = Protocol(CLIENT, max_size=limit, logger=_SILENT)
 
-    async def read(self) -> Close:
+    async def read(self, early: bytes) -> Close:
         """Deliver messages and answer pings until the connection ends, and say how it did."""
         protocol = self._protocol
+        protocol.receive_data(early)
         while True:
-            protocol.receive_data(await self._stream.receive())
             try:
                 self._deliver_messages()
             except UnicodeDecodeError:
@@ -37,7 +39,8 @@ class AsyncioFraming:
                 return Close(int(protocol.close_rcvd.code), protocol.close_rcvd.reason)
             if protocol.parser_exc is not None:
                 oversized = isinstance(protocol.parser_exc, PayloadTooBig)
-                return too_large(self._stream.limit) if oversized else BAD_FRAME
+                return too_large(self._limit) if oversized else BAD_FRAME
+            protocol.receive_data(await self._stream.receive())
 
     async def write_text(self, text: str) -> None:
         """Queue a message."""
@@ -59,7 +62,9 @@ class AsyncioFraming:
     def _deliver_messages(self) -> None:
         for frame in self._protocol.events_received():
             assert isinstance(frame, Frame)
-            if frame.opcode in (TEXT, BINARY, CONT):
+            if frame.opcode is TEXT and frame.fin:
+                self._deliver(str(frame.data, "utf-8"))
+            elif frame.opcode in (TEXT, BINARY, CONT):
                 self._parts.append(frame)
                 if frame.fin:
                     parts, self._parts = self._parts, []

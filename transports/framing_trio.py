@@ -4,10 +4,12 @@ Its public queue costs two checkpoints a message, drops what is queued when a me
 and logs close reasons. So this subclass takes over those handlers, and the dependency is pinned.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
 
 import trio
+from anyio.abc import ByteStream
 from trio_websocket import WebSocketConnection
 from wsproto import WSConnection
 from wsproto.connection import Connection, ConnectionState, ConnectionType
@@ -17,37 +19,28 @@ from wsproto.utilities import LocalProtocolError
 from turnfold.engine.close import Close
 from turnfold.transports.failures import BAD_FRAME, ENDED, too_large
 from turnfold.transports.protocol import LinkClosed
-from turnfold.transports.shortcut import Shortcut
-
-_LARGE = 256 * 1024
 
 
 class TrioFraming(WebSocketConnection):
     """The `Framing` used under trio."""
 
-    def __init__(self, stream: Shortcut) -> None:
+    def __init__(self, stream: ByteStream, deliver: Callable[[str], None], limit: int) -> None:
         # A bare Connection is the part of a WSConnection that works after the handshake.
         upgraded = cast(WSConnection, Connection(ConnectionType.CLIENT))
-        super().__init__(
-            _TrioStream(stream), upgraded, host="", path="", max_message_size=stream.limit
-        )
+        super().__init__(_TrioStream(stream), upgraded, host="", path="", max_message_size=limit)
         self._initial_request = None
-        self._deliver = stream.deliver
+        self._deliver = deliver
 
-    async def read(self) -> Close:
+    async def read(self, early: bytes) -> Close:
         """Deliver messages and answer pings until the connection ends, and say how it did."""
+        self._wsproto.receive_data(early)
         with suppress(LocalProtocolError):  # a ping came after our close frame
             await self._reader_task()
         return ENDED
 
     async def write_text(self, text: str) -> None:
         """Queue a message."""
-        if len(text) < _LARGE:
-            await self._write(TextMessage(text))
-        elif self._wsproto.state is ConnectionState.OPEN:
-            from websockets.frames import TEXT, Frame  # masks in C, unlike wsproto
-
-            await self._stream.send_all(Frame(TEXT, text.encode()).serialize(mask=True))
+        await self._write(TextMessage(text))
 
     async def write_ping(self) -> None:
         """Queue a ping."""
@@ -67,13 +60,13 @@ class TrioFraming(WebSocketConnection):
 
     async def _handle_message_event(self, event: BytesMessage | TextMessage) -> None:
         data = event.data
-        is_text = isinstance(data, str)
         self._message_size += len(data.encode() if isinstance(data, str) else data)
         if self._message_size > self._max_message_size:
             raise LinkClosed(too_large(self._max_message_size))
         parts: list[Any] = self._message_parts
         parts.append(data)
         if event.message_finished:
+            is_text = isinstance(data, str)
             self._deliver("".join(parts) if is_text else b"".join(parts).decode(errors="replace"))
             self._message_size = 0
             parts.clear()
@@ -88,7 +81,7 @@ class TrioFraming(WebSocketConnection):
 class _TrioStream(trio.abc.Stream):
     """Our stream under trio's names. Its errors pass through the library untouched."""
 
-    def __init__(self, stream: Shortcut) -> None:
+    def __init__(self, stream: ByteStream) -> None:
         self._stream = stream
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:

@@ -1,11 +1,11 @@
 """The HTTP transport: one POST to a link, answered with server-sent events.
 
-It uses httpcore2, the connection pool of httpx2, directly. That lets it dial as sockets do, with
-the same TLS and proxy code, and report the whole of a proxy's refusal.
+httpx2 decodes the events. The request goes straight to its pool, httpcore2, because httpx2's client
+takes no dialer and logs each URL with its query.
 """
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
@@ -13,16 +13,16 @@ from typing import Any, Literal
 import anyio
 import anyio.lowlevel
 import httpcore2
+import httpx2
 
 from turnfold.engine.close import Close
 from turnfold.engine.errors import UsageError
 from turnfold.transports.credentials import Redactor
 from turnfold.transports.dial import Wire, dial, proxy_headers, sign_in
 from turnfold.transports.endpoint import Endpoint
-from turnfold.transports.failures import FAILURES, describe, refusal
+from turnfold.transports.failures import FAILURES, describe, refusal, too_large
 from turnfold.transports.inbox import HUNG_UP, Inbox, encodable, running
 from turnfold.transports.protocol import Link
-from turnfold.transports.sse import EventParser
 
 # Long enough to span most tool calls, and shorter than the usual 60 s of a load balancer.
 _KEEP_ALIVE = 30
@@ -45,9 +45,10 @@ class HttpTransport:
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Link]:
-        """Get a link ready. The network is not touched until its request is sent."""
+        """Get a link once it has a connection, either kept alive or new."""
         link = _HttpLink(self._endpoint, self._pool, *await sign_in(self._endpoint))
         async with running(link.exchange):
+            await link.connected()
             yield link
 
     async def aclose(self) -> None:
@@ -68,7 +69,12 @@ class _HttpLink:
         self._headers = headers
         self._inbox = Inbox(redactor)
         self._body = b""
+        self._dialled = anyio.Event()
         self._sent = anyio.Event()
+
+    async def connected(self) -> None:
+        await self._dialled.wait()
+        self._inbox.raise_if_ended()
 
     async def send(self, text: str) -> None:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -85,42 +91,71 @@ class _HttpLink:
         _redactor.set(self._inbox.redactor)
         close = HUNG_UP
         try:
-            await self._sent.wait()
             async with aclosing(await self._pool.handle_async_request(self._request())) as response:
                 close = await self._read(response)
         except (*FAILURES, httpcore2.ProtocolError) as error:
             close = describe(error)
         finally:
             self._inbox.end(close)  # only now is the connection back in the pool
+            self._dialled.set()
 
     def _request(self) -> httpcore2.Request:
         server, proxy = self._endpoint.address, self._endpoint.proxy_address
-        target, headers = server.target, {**self._headers, "Content-Length": str(len(self._body))}
+        target, headers = server.target, dict(self._headers)
         if proxy and not server.secure:  # many proxies tunnel only to port 443
             target = f"http://{server.authority}{target}"
             headers |= proxy_headers(proxy)
         # Always "http", because the dialer has already seen to TLS.
         url = httpcore2.URL(scheme="http", host=server.host, port=server.port, target=target)
-        return httpcore2.Request("POST", url, headers=list(headers.items()), content=self._body)
+        return httpcore2.Request(
+            "POST", url, headers=[*headers.items()], extensions={"trace": self._hold}
+        )
 
-    async def _read(self, response: httpcore2.Response) -> Close:
-        async with aclosing(response.aiter_stream()) as body:
-            if problem := _problem_with(response):
-                return await refusal(problem, response.status, response.headers, body)
-            events = EventParser(self._inbox.put, self._endpoint.max_frame_size)
-            async for chunk in body:
-                events.feed(chunk)
-        events.finish()  # some servers leave out the last blank line
+    async def _hold(self, step: str, details: dict[str, Any]) -> None:
+        """Pause the request between dialling and writing, as the pool has no call to only dial."""
+        if step == "http11.send_request_headers.started":
+            self._dialled.set()
+            await self._sent.wait()
+            request = details["request"]
+            request.headers.append((b"Content-Length", b"%d" % len(self._body)))
+            request.stream = httpx2.ByteStream(self._body)
+
+    async def _read(self, answer: httpcore2.Response) -> Close:
+        async with aclosing(answer.aiter_stream()) as body:
+            if problem := _problem_with(answer.status, httpx2.Headers(answer.headers)):
+                return await refusal(problem, answer.status, answer.headers, body)
+            limit = self._endpoint.max_frame_size
+            try:
+                async for event in _events(body, limit):
+                    if event.data:  # every API repeats an event's name in its data
+                        self._inbox.put(event.data)
+            except httpx2.SSEError:
+                return too_large(limit)
         return Close(code=1000)
 
 
-def _problem_with(response: httpcore2.Response) -> str | None:
-    if not 200 <= response.status < 300:
+def _events(body: AsyncIterator[bytes], limit: int) -> httpx2.EventSource:
+    async def terminated() -> AsyncGenerator[bytes]:
+        async for chunk in body:
+            yield chunk
+        yield b"\r\n"  # some servers leave out the last blank line
+
+    response = httpx2.Response(
+        200,
+        headers={"Content-Type": "text/event-stream"},
+        content=terminated(),
+        request=httpx2.Request("POST", "/"),
+        default_encoding="utf-8-sig",  # the format's only encoding, which may open with a BOM
+    )
+    return httpx2.EventSource(response, max_event_size=limit + len("data: "))
+
+
+def _problem_with(status: int, headers: httpx2.Headers) -> str | None:
+    if not httpx2.codes.is_success(status):
         return "the request was refused"
-    headers = {name.lower(): value.lower() for name, value in response.headers}
-    if headers.get(b"content-type", b"").partition(b";")[0].strip() != b"text/event-stream":
+    if headers.get("content-type", "").partition(";")[0].strip().lower() != "text/event-stream":
         return "the answer is not an event stream"
-    if headers.get(b"content-encoding", b"") not in (b"", b"identity"):
+    if headers.get("content-encoding", "").lower() not in ("", "identity"):
         return "the answer is compressed, although the request forbade that"
     return None
 

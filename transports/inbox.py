@@ -17,7 +17,10 @@ HUNG_UP = Close(1000, "the link was closed from this side", "local")
 
 
 class Inbox:
-    """Frames that wait for `receive`, and behind them the reason that there are no more."""
+    """Frames that wait for `receive`, and behind them the reason that there are no more.
+
+    A memory channel would do, but it hands over one frame at a time and closes without a reason.
+    """
 
     def __init__(self, redactor: Redactor) -> None:
         self.redactor = redactor

@@ -18,6 +18,8 @@ class Tcp(ByteStream):
     """A connected socket. `send` queues what the system will not take yet; `drain` waits for it."""
 
     def __init__(self, connected: socket.socket) -> None:
+        connected.setblocking(False)
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._socket = connected
         self._unsent: deque[memoryview] = deque()
         self._draining = anyio.Lock(fast_acquire=True)
@@ -27,10 +29,13 @@ class Tcp(ByteStream):
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
         """Wait for some bytes."""
-        data = await self._read(max_bytes)
-        if not data:
-            raise anyio.EndOfStream
-        return data
+        while True:
+            await self._wait(anyio.wait_readable)
+            with suppress(BlockingIOError):
+                if not (data := self._socket.recv(max_bytes)):
+                    raise anyio.EndOfStream
+                self._note_life()
+                return data
 
     async def send(self, item: bytes) -> None:
         """Write what fits and queue the rest, without yielding."""
@@ -81,20 +86,6 @@ class Tcp(ByteStream):
         """Close the sending direction."""
         await self.drain()
         self._socket.shutdown(socket.SHUT_WR)
-
-    async def _read(self, max_bytes: int) -> bytes:
-        while True:
-            await self._wait(anyio.wait_readable)
-            if (data := self._read_now(max_bytes)) is not None:
-                return data
-
-    def _read_now(self, max_bytes: int) -> bytes | None:
-        try:
-            data = self._socket.recv(max_bytes)
-        except BlockingIOError:
-            return None
-        self._note_life()
-        return data
 
     def _flush(self) -> None:
         unsent = self._unsent

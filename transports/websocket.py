@@ -1,15 +1,14 @@
 """The WebSocket transport: handshake, heartbeat and ending, for either library's framing."""
 
-import os
-from base64 import b64encode
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from hashlib import sha1
 from typing import Literal, Protocol
 
 import anyio
 import anyio.lowlevel
 import sniffio
+from anyio.abc import ByteStream
+from websockets.utils import accept_key, generate_key
 
 from turnfold.engine.close import Close
 from turnfold.transports.dial import Wire, dial, sign_in, switch
@@ -17,16 +16,16 @@ from turnfold.transports.endpoint import Endpoint
 from turnfold.transports.failures import FAILURES, describe
 from turnfold.transports.inbox import HUNG_UP, Inbox, encodable, running
 from turnfold.transports.protocol import Link, LinkClosed
-from turnfold.transports.shortcut import Shortcut
-
-_ACCEPT_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"  # RFC 6455
 
 
 class Framing(Protocol):
     """A WebSocket library at work on an upgraded stream. No write waits for the peer."""
 
-    async def read(self) -> Close:
-        """Deliver messages and answer pings until the connection ends, and say how it did."""
+    async def read(self, early: bytes) -> Close:
+        """Deliver messages and answer pings until the connection ends, and say how it did.
+
+        `early` is what came in behind the handshake.
+        """
 
     async def write_text(self, text: str) -> None:
         """Queue a message."""
@@ -65,7 +64,8 @@ class _SocketLink:
         self._endpoint = endpoint
         self._tcp = wire.tcp
         self._inbox = inbox
-        self._framing = _framing()(Shortcut(wire.stream, early, inbox.put, endpoint.max_frame_size))
+        self._early = early
+        self._framing = _framing()(wire.stream, inbox.put, endpoint.max_frame_size)
 
     async def send(self, text: str) -> None:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -80,12 +80,13 @@ class _SocketLink:
 
     async def read(self) -> None:
         try:
-            close = await self._framing.read()
+            close = await self._framing.read(self._early)
         except FAILURES as error:
             close = describe(error)
         await self.hang_up(close, 1009 if close.cause == "frame_too_large" else 1002)
 
     async def keep_alive(self) -> None:
+        # trio-websocket has no heartbeat, and websockets' takes a long upload for a dead peer.
         interval, timeout = self._endpoint.ping_interval, self._endpoint.pong_timeout
         with suppress(*FAILURES):
             while interval is not None:
@@ -110,7 +111,7 @@ class _SocketLink:
             self._tcp.close()
 
 
-def _framing() -> Callable[[Shortcut], Framing]:
+def _framing() -> Callable[[ByteStream, Callable[[str], None], int], Framing]:
     if sniffio.current_async_library() == "trio":
         from turnfold.transports.framing_trio import TrioFraming
 
@@ -140,15 +141,15 @@ async def _upgrade(wire: Wire, target: str, headers: dict[str, str]) -> bytes:
 
     Both libraries could do this, but they lose some refusals, and each different ones.
     """
-    nonce = b64encode(os.urandom(16))
+    nonce = generate_key()
     upgrade = {
         "Upgrade": "websocket",
         "Connection": "Upgrade",
-        "Sec-WebSocket-Key": nonce.decode(),
+        "Sec-WebSocket-Key": nonce,
         "Sec-WebSocket-Version": "13",
     }
     answer, early = await switch(wire, "GET", target, headers | upgrade)
-    proof = b64encode(sha1(nonce + _ACCEPT_SUFFIX, usedforsecurity=False).digest())
+    proof = accept_key(nonce).encode()
     if answer.get(b"sec-websocket-accept") != proof or answer.get(b"sec-websocket-extensions"):
         raise LinkClosed(Close(reason="the WebSocket handshake was not valid", cause="network"))
     return early

@@ -1,8 +1,10 @@
 """What every carrier does alike: refusals, keys, TLS, proxies, cancellation and redaction."""
 
 import asyncio
+import errno
 import json
 import logging
+import os
 import socket
 import ssl
 import threading
@@ -106,7 +108,7 @@ async def test_a_closed_port_is_a_network_failure(talk, scheme, host):
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
         _, close = await talk(f"{scheme}://{host}:{unlistening.getsockname()[1]}/responses")
-    assert close.cause == "network"
+    assert (close.cause, close.reason) == ("network", os.strerror(errno.ECONNREFUSED))
 
 
 async def test_the_key_is_asked_for_at_each_dial_and_off_the_loop(serve, talk, scheme):

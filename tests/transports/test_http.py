@@ -9,7 +9,6 @@ import pytest
 from turnfold.engine.close import Close
 from turnfold.engine.errors import UsageError
 from turnfold.transports import Endpoint, LinkClosed, Tls, transport_for
-from turnfold.transports.sse import EventParser
 
 pytestmark = pytest.mark.anyio
 
@@ -34,19 +33,25 @@ async def ask(transport, request):
     return frames
 
 
-def test_events_are_the_same_wherever_the_chunks_end():
-    for size in range(1, len(BODY) + 1):
-        events = []
-        parser = EventParser(events.append, limit=100)
-        for start in range(0, len(BODY), size):
-            parser.feed(BODY[start : start + size])
-        assert events == ["first", "tight\n wide\n", "a\u2028b\x0bc\x0cd\x85e", "[DONE]"]
+async def test_events_are_the_same_wherever_the_chunks_end(serve):
+    def script(peer):
+        while size := int(peer.request()):
+            peer.start_events()
+            for start in range(0, len(BODY), size):
+                peer.chunk(BODY[start : start + size])
+            peer.chunk(b"")
+
+    async with aclosing(transport_for(Endpoint(serve(script).url("http")))) as transport:
+        for size in [*range(1, 20), len(BODY)]:
+            events = await ask(transport, str(size))
+            assert events == ["first", "tight\n wide\n", "a\u2028b\x0bc\x0cd\x85e", "[DONE]"]
 
 
 @pytest.mark.parametrize(
     ("rest", "expected", "code", "cause"),
     [
         ([b"data: [DONE]\n", b""], ["fits", "[DONE]"], 1000, "peer"),
+        ([b"data: [DONE]\r", b""], ["fits", "[DONE]"], 1000, "peer"),
         ([b"data: cut\n"], ["fits"], 1006, "network"),
         ([b"data: " + b"x" * 11 + b"\n\n"], ["fits"], 1009, "frame_too_large"),
         ([b"data: 1234\n" * 3], ["fits"], 1009, "frame_too_large"),
@@ -93,7 +98,22 @@ async def test_a_connection_is_reused_until_the_server_drops_it(serve, authority
         assert await ask(transport, "3") == ["3"]
 
 
-async def test_a_link_dials_at_its_one_request_and_hangs_up_if_abandoned(serve):
+async def test_a_link_is_not_open_until_its_handshake_is_done(serve):
+    heard = threading.Event()
+    server = serve(lambda peer: (peer.read(1), heard.set(), peer.freeze()))
+
+    async def connect(transport):
+        async with transport.connect():
+            pytest.fail("the link opened")
+
+    transport = transport_for(Endpoint(server.url("https")))
+    async with aclosing(transport), anyio.create_task_group() as group:
+        group.start_soon(connect, transport)
+        assert await anyio.to_thread.run_sync(heard.wait, 10)
+        group.cancel_scope.cancel()
+
+
+async def test_a_link_serves_one_request_and_hangs_up_if_abandoned(serve):
     hung_up = threading.Event()
 
     def script(peer):
@@ -106,8 +126,6 @@ async def test_a_link_dials_at_its_one_request_and_hangs_up_if_abandoned(serve):
     server = serve(script)
     async with aclosing(transport_for(Endpoint(server.url("http")))) as transport:
         async with transport.connect() as link:
-            await anyio.wait_all_tasks_blocked()
-            assert not server.connections
             await link.send("{}")
             assert await link.receive() == ["early"]
             with pytest.raises(UsageError, match="one request"):
