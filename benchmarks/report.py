@@ -91,7 +91,8 @@ def _notes(found: Sample) -> str:
         if found.get(metric) and metric not in ("wall", "cpu")
     ]
     if tenfold := found.get("tenfold"):
-        notes.append(f"{amount(tenfold)} at ten times the size: {tenfold / found['wall']:.1f}x")
+        growth = f"{tenfold / found['wall']:.1f}x, CPU {found['tenfold_cpu'] / found['cpu']:.1f}x"
+        notes.append(f"{amount(tenfold)} at ten times the size: {growth}")
     if found.get("p99", 0) > _KEPT_UP:
         notes.append("**did not keep up**")
     if found.get("pace", 1) < 0.95:

@@ -19,7 +19,7 @@ from attrs import frozen
 from benchmarks.rounds import Sample
 from benchmarks.rows import Contender, Outcome, Row
 
-_PATIENCE = 180
+_PATIENCE = 400
 # A slow contender stops early, once it has had both of these.
 _FEWEST_ROUNDS, _ENOUGH_SECONDS = 3, 5
 _ROOT = Path(__file__).parent.parent

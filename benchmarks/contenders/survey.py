@@ -28,7 +28,10 @@ def _both_sizes(this: Round) -> Iterator[tuple[int, Round]]:
     for scale, part in ((1, usual), (10, large)):
         part.folder.mkdir()
         yield scale, part
-    this.sample = usual.sample | {"tenfold": large.sample["wall"]}
+    this.sample = usual.sample | {
+        "tenfold": large.sample["wall"],
+        "tenfold_cpu": large.sample["cpu"],
+    }
 
 
 def _totals(part: Round, units: int) -> None:
@@ -58,7 +61,7 @@ async def session(this: Round, work: str, store: str = "JSONL", **route: str) ->
                 await ours.burst(part, DELTAS * scale, store=place, **route)
                 _totals(part, DELTAS * scale)
             elif work == "loop":
-                await ours.loop(part, CALLS * scale, store=place, **route)
+                await ours.loop(part, CALLS * scale, items=0, store=place, **route)
                 _totals(part, CALLS * scale)
             else:
                 await our_logs.converse(part, TURNS * scale, store=place)
