@@ -48,13 +48,18 @@ def _stage(folder: Path) -> None:
     """Lay the package out as it is installed. The engine's files follow, mutated."""
     skipped = shutil.ignore_patterns("__pycache__")
     places = {name: f"turnfold/{name}" for name in ("properties", "stores", "transports")}
-    for name, place in {"runtime": "turnfold", "tests": "tests", **places}.items():
+    for name, place in {
+        "runtime": "turnfold",
+        "tests": "tests",
+        "engine": "original",
+        **places,
+    }.items():
         shutil.copytree(_ROOT / name, folder / place, ignore=skipped, dirs_exist_ok=True)
     (folder / "setup.cfg").write_text("[mutmut]\nsource_paths = turnfold\n")
 
 
 def _mutated(path: Path, earlier: Record | None) -> Record:
-    source = (_ROOT / path).read_text()
+    source = Path("original", *path.parts[1:]).read_text()
     if earlier and earlier["source"] == source:
         return earlier
     made = mutate_file_contents(str(path), source)
@@ -185,7 +190,7 @@ def main(patterns: tuple[str, ...], show: bool, keep: Path | None) -> None:
 def _run(patterns: tuple[str, ...]) -> dict[str, Record]:
     saved = Path("mutants.json")
     earlier = json.loads(saved.read_text()) if saved.exists() else {}
-    paths = sorted(path.relative_to(_ROOT) for path in (_ROOT / "engine").rglob("*.py"))
+    paths = sorted(Path("engine", *path.parts[1:]) for path in Path("original").rglob("*.py"))
     records = {str(path): _mutated(path, earlier.get(str(path))) for path in paths}
     saved.write_text(json.dumps(records))
     chosen = {
