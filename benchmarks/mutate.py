@@ -80,6 +80,10 @@ def _mutated(path: Path, earlier: Record | None) -> Record:
     return {"source": source, "total": len(alive), "alive": alive}
 
 
+def _is_property(test: pytest.Item) -> bool:
+    return isinstance(test, pytest.Function) and hasattr(test.obj, "hypothesis")
+
+
 def _passes(test: pytest.Item) -> bool:
     try:
         test.ihook.pytest_runtest_setup(item=test)
@@ -103,9 +107,11 @@ class _Trial:
         if session.testsfailed:
             raise session.Failed("some tests cannot be collected")
         for test in session.items:
-            if isinstance(test, pytest.Function) and not hasattr(test.obj, "hypothesis"):
+            if not any(map(test.get_closest_marker, ("skip", "skipif"))) and not _is_property(test):
                 self._survey(test)
         gc.freeze()
+        if unsteady := self._killer("", list(self._seconds)):
+            raise session.Failed(f"{unsteady.nodeid} fails in a fork even without a mutant")
         for path, record in self._records.items():
             for name in list(self._killed(Path(path), record)):
                 del record["alive"][name]

@@ -23,6 +23,8 @@ NOON = 1_000_000_000  # Sun, 09 Sep 2001 01:46:40 GMT
             Failure("No.", code="outer"),
         ),
         ({"error": {"code": 502, "message": "No."}}, Failure("No.", status=502)),
+        ({"type": "t", **FIELDS}, evolve(READ, type="t")),
+        ({"status": 400, "error": {"status": "INVALID", **FIELDS}}, evolve(READ, status=400)),
         ({"error": "No."}, Failure("No.")),
         ({"status": True, "message": 5, "code": "", "param": []}, Failure(SILENT)),
         ({}, Failure(SILENT)),
@@ -88,6 +90,8 @@ def test_a_refusal_keeps_its_status_code_and_reset_time():
     [
         ("<h1>Bad\n  gateway</h1>", "Bad Gateway", "<h1>Bad gateway</h1>"),
         ("[1]", "", "[1]"),
+        ('{"message": "No."}', "", "No."),
+        ('{"message": null}', "", '{"message": null}'),
         ("x" * 1000, "", "x" * 300),
         (" ", "Bad Gateway", "Bad Gateway"),
         ("", "", "the server refused"),

@@ -16,6 +16,7 @@ from tests.engine.play import (
     incomplete,
     output,
     said,
+    texts,
     user,
 )
 from turnfold.engine import State, advance, events, fold, reduce, stamp
@@ -212,8 +213,9 @@ def test_readers_hear_nothing_of_a_warm_ups_text():
     assert play.hear(completed("w")).told == []
 
 
-def test_a_warm_up_without_an_id_leaves_no_chain():
-    assert warming().hear(completed(None)).state.conversation.chain is None
+@pytest.mark.parametrize("ending", [completed(None), incomplete("w")])
+def test_a_warm_up_without_an_id_or_a_proper_end_leaves_no_chain(ending):
+    assert warming().hear(ending).state.conversation.chain is None
 
 
 def test_a_failed_warm_up_does_not_fail_the_turn_or_cost_a_retry():
@@ -254,6 +256,19 @@ def test_compaction_abandons_a_warm_up_of_the_old_history():
 def test_folding_gives_the_live_state_from_any_point():
     play = calling("plain").finish(at=105).hear(completed("r2", HI), at=106)
     assert fold(play.log) == fold(play.log[5:], fold(play.log[:5])) == play.state
+
+
+def test_folding_many_frames_at_once_gives_what_reducing_each_does():
+    play = asked().drop().wait().open()
+    for second in range(130):
+        play.hear(delta("a"), at=110 + second)
+    play.take(events.Received(1, ("{}",))).hear(delta("b"), at=300)
+    assert fold(play.log) == fold([*play.log, play.log[-1]]) == play.state
+    play.add(events.Received(2, texts(error("server_error"))), 301)
+    play.add(events.Received(2, texts(delta("c"))), 302)
+    assert fold(play.log) == play.state
+    with pytest.raises(LogDamaged):
+        fold([*play.log[:-2], play.log[-1]])
 
 
 def test_an_event_that_was_seen_changes_nothing():
