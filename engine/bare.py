@@ -45,7 +45,7 @@ def advance(state: BareState, event: Event) -> tuple[BareState, list[Notice]]:
             state = _noting_completions(state, notices)
         case events.Dialing():
             state = evolve(state, connection=before.dialing(event))
-        case events.Opened() if before.hears(event.attempt):
+        case events.Opened() if before.awaits(event.attempt):
             state = evolve(state, connection=before.opened(event.at))
         case events.Closed() if before.hears(event.attempt):
             state = _failed(state, before.lost(event.close), close_details(event.close, event.at))

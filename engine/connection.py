@@ -61,6 +61,10 @@ class Connection:
         """Whether this attempt's events count. Those of a replaced or failed link do not."""
         return attempt == self.attempt and self.live
 
+    def awaits(self, attempt: int) -> bool:
+        """Whether this attempt is the one that is being opened."""
+        return attempt == self.attempt and self.status == "connecting"
+
     def dialing(self, event: Dialing) -> "Connection":
         """The next attempt has begun."""
         return evolve(

@@ -41,7 +41,8 @@ def gate_for(request: ToolCall, settings: Settings) -> Gate | None:
     if tool := settings.tool(request.name):
         return tool.gate
     # A tool that was passed through has no code here, so only the host can answer it.
-    named = (tool.get("function", tool).get("name") for tool in settings.hosted_tools)
+    forms = (form for tool in settings.hosted_tools for form in (tool, tool.get("function")))
+    named = (form.get("name") for form in forms if isinstance(form, dict))
     return "result" if request.kind != "function" or request.name in named else None
 
 
@@ -109,6 +110,11 @@ def rewritten(state: State, rewrite: Callable[[list[Item]], list[Item]]) -> Stat
         results_from=max(conversation.results_from + shift, 0),
         input_from=max(conversation.input_from + shift, 0),
     )
+
+
+def repaired(state: State) -> State:
+    """The history after offline repair."""
+    return rewritten(state, lambda items: pairing.repair(items, state.settings.dialect).messages)
 
 
 def withdrawn(state: State) -> State:

@@ -15,6 +15,7 @@ Kind: TypeAlias = Literal["provider", "connection", "retries", "steps"]
 
 _WAIT_IN_MESSAGE = re.compile(r"try again in ((?:[\d.]{1,12} ?(?:ms|s|m|h))+)", re.IGNORECASE)
 _DURATION = re.compile(r"([\d.]+) ?(ms|s|m|h)")
+_FRAME_TYPE = re.compile(r"error$|response\.")  # such a type names the frame, not the error
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
@@ -48,12 +49,14 @@ def error_details(frame: Item, now: float = 0.0) -> Failure:
     error = nested if isinstance(nested, dict) else {"message": nested}
     fields = {
         **frame,
-        "type": None,  # a flat frame's type is just "error"
+        "type": None if _FRAME_TYPE.match(str(frame.get("type"))) else frame.get("type"),
         **{name: value for name, value in error.items() if value is not None},
     }
     message = _text(fields.get("message")) or "the provider reported an error without a message"
     # Gateways put the HTTP status in `code`.
-    statuses = (fields.get(name) for name in ("status", "status_code", "code"))
+    statuses = (
+        part.get(name) for name in ("status", "status_code", "code") for part in (error, frame)
+    )
     hints = _hints(frame.get("headers")) | _hints(error.get("headers"))
     return Failure(
         message,
@@ -76,7 +79,7 @@ def close_details(close: Close, now: float) -> Failure:
     if not isinstance(body, dict):
         body = {}
     said = " ".join(close.body.split())[:300] or close.reason or "the server refused"
-    frame = {"message": said, **body, "headers": dict(close.hints)}
+    frame = {**body, "message": _text(body.get("message")) or said, "headers": dict(close.hints)}
     return evolve(error_details(frame, now), status=close.status, close=close)
 
 

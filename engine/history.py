@@ -7,7 +7,7 @@ from typing import overload
 
 from attrs import Factory, frozen
 
-from turnfold.engine.jsontext import Item, dump
+from turnfold.engine.jsontext import Item, dump, strict_dump
 from turnfold.engine.rope import Rope
 
 # In `dump`'s output: an escaped backslash, a surrogate pair, or (captured) half of one.
@@ -15,8 +15,11 @@ _ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)")
 
 
 def sendable(value: object) -> str:
-    """JSON that every provider parses: a lone surrogate is spelled out, as `\\udce9`."""
-    text = dump(value)
+    """JSON that every provider parses: NaN is null, and a lone surrogate is spelled out."""
+    try:
+        text = strict_dump(value)
+    except ValueError:
+        text = dump(json.loads(dump(value), parse_constant=lambda _: None))
     if "\\ud" not in text:
         return text
     return _ESCAPE.sub(lambda match: "\\" + match[1] if match[1] else match[0], text)
@@ -53,7 +56,8 @@ class History(Sequence[Item]):
         return item
 
     def __iter__(self) -> Iterator[Item]:
-        return map(json.loads, self.texts)
+        for chunk in (*self.texts.chunks, self.texts.tail):
+            yield from json.loads(f"[{','.join(chunk)}]")
 
     def __len__(self) -> int:
         return len(self.texts)

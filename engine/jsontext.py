@@ -12,7 +12,7 @@ MAX_DEPTH = 200
 
 # ASCII output carries lone surrogates and NUL through every store and socket.
 dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-strict_dump = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+strict_dump = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 _decode_prefix = json.JSONDecoder().raw_decode
 _TOO_DEEP = f"JSON is nested more than {MAX_DEPTH} levels deep"

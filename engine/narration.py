@@ -32,7 +32,7 @@ from turnfold.engine.updates import (
 def changes(before: State, after: State) -> list[Update]:
     """The updates that show in the two states alone."""
     updates: list[Update] = []
-    draft, response = before.draft, after.turn.response
+    draft, response = None if before.warming_up else before.draft, after.turn.response
     if draft and response and after.conversation.responses > before.conversation.responses:
         if response.text and not draft.text_pieces:  # a host that sends no deltas
             updates.append(TextDelta(response.text))

@@ -1,7 +1,7 @@
 """What frames do to the response in flight. Deltas take the short path, through `_stream`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from attrs import evolve
 
@@ -23,25 +23,25 @@ MAX_RESPONSE_SIZE = 1 << 30
 """Characters in all the frames of one response."""
 
 _KEEP, _UNKNOWN = Mark.KEEP, Mark.UNKNOWN
-_LOST_DELTA = Errored({"message": "a part of the response was unreadable"})
 _ENDLESS = Errored({"message": "the response passed 1 GiB", "code": "response_too_large"})
 
 
-def receive(state: State, event: Received) -> tuple[State, list[Update]]:
-    """The state after these frames, and what they mean to a reader."""
+def receive(state: State, run: Sequence[Received]) -> tuple[State, list[Update]]:
+    """The state after neighbouring events of one attempt, and what they mean to a reader."""
     updates: list[Update] = []
-    frames = iter(event.frames)
-    while state.connection.status == "open" and state.connection.attempt == event.attempt:
-        state, signal = _stream(state, event, frames, updates)
+    last = run[-1]
+    frames = ((event, frame) for event in run for frame in event.frames)
+    while state.connection.status == "open" and state.connection.attempt == last.attempt:
+        state, signal = _stream(state, frames, last, updates)
         if signal is None:
             return state, updates
         before, state = state, _react(state, signal)
         updates += changes(before, state)
-    return evolve(state, seq=event.seq, at=event.at), updates
+    return evolve(state, seq=last.seq, at=last.at), updates
 
 
 def _stream(
-    state: State, event: Received, frames: Iterator[str], updates: list[Update]
+    state: State, frames: Iterator[tuple[Received, str]], last: Received, updates: list[Update]
 ) -> tuple[State, Signal | None]:
     """Add frames to the draft, up to the first signal that changes more than the draft."""
     wire, draft = WIRES[state.settings.dialect], state.draft
@@ -50,14 +50,15 @@ def _stream(
     kept: list[str] = []
     size, reasoned = (draft.size, draft.reasoned) if draft else (0, False)
     stop: Signal | None = None
-    for frame in frames:
+    reached = last
+    for event, frame in frames:
         size += len(frame)
         try:
             signals = wire.read(frame)
-        except MALFORMED:
+        except MALFORMED as error:
             updates.append(OtherFrame(frame, malformed=True))
-            lost = wire.DELTAS_ARE_THE_RECORD and '"delta"' in frame
-            signals = (_LOST_DELTA,) if lost else ()
+            hole = Errored({"message": f"a part of the response was unreadable: {error}"})
+            signals = (hole,) if draft and wire.VITAL.search(frame) else ()
         for signal in signals:
             if type(signal) is TextDelta:
                 texts.append(signal.text)
@@ -71,17 +72,24 @@ def _stream(
                 updates.append(OtherFrame(frame))
             else:
                 stop = signal
-        if stop is not None:
+        if stop is not None or size > MAX_RESPONSE_SIZE:
+            reached, stop = event, stop or _ENDLESS
             break
     if draft:
         pieces = draft.text_pieces.plus(texts) if texts else draft.text_pieces
         all_kept = draft.frames.plus(kept) if kept else draft.frames
-        draft = Draft(draft.purpose, event.at, draft.id, size, pieces, reasoned, all_kept)
+        draft = Draft(draft.purpose, reached.at, draft.id, size, pieces, reasoned, all_kept)
     # Built by position: `evolve` would double the cost of a lone delta.
     state = State(
-        event.seq, event.at, state.settings, state.connection, state.conversation, state.turn, draft
+        reached.seq,
+        reached.at,
+        state.settings,
+        state.connection,
+        state.conversation,
+        state.turn,
+        draft,
     )
-    return state, _ENDLESS if size > MAX_RESPONSE_SIZE else stop
+    return state, stop
 
 
 def _react(state: State, signal: Signal) -> State:
@@ -132,12 +140,13 @@ def _ended(state: State, draft: Draft, last: Item) -> State:
     except MALFORMED as error:
         return recovery.on_error(state, Failure(f"the response was unreadable: {error}"))
     response, connection = assembled.response, state.connection
-    if connection.route == "http":
-        connection = evolve(connection.proven(), spent=True, since=state.at)
     if draft.purpose == "warm_up":
-        chain = Chain(response.id, len(state.history)) if response.id else None
+        loaded = response.id and response.status == "completed"
+        chain = Chain(response.id, len(state.history)) if loaded else None
         state = revise(state, chain=chain, usage=state.usage + response.usage)
         return settled(evolve(state, draft=None))
+    if connection.route == "http":
+        connection = evolve(connection.proven(), spent=True, since=state.at)
     state = evolve(state, connection=connection.renewed())
     return settled(_answered(state, assembled, items, requests))
 

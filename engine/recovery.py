@@ -4,7 +4,7 @@ from attrs import evolve
 
 from turnfold.engine import pairing
 from turnfold.engine.connection import Connection, Fallback
-from turnfold.engine.conversation import revise, rewritten, settled
+from turnfold.engine.conversation import repaired, revise, rewritten, settled
 from turnfold.engine.events import Closed, HangUpReason, HungUp
 from turnfold.engine.failure import Failure, close_details
 from turnfold.engine.remedies import Remedy, refuses_socket, remedy_for
@@ -138,10 +138,9 @@ def _with_fallback(state: State, fallback: Fallback) -> State:
 
 
 def _mended(state: State, remedy: Remedy) -> State:
-    dialect = state.settings.dialect
     if remedy == "repair":
-        return rewritten(state, lambda items: pairing.repair(items, dialect).messages)
-    return rewritten(state, lambda items: pairing.without_reasoning(items, dialect))
+        return repaired(state)
+    return rewritten(state, lambda items: pairing.without_reasoning(items, state.settings.dialect))
 
 
 def _given_up(state: State, failure: Failure) -> State:

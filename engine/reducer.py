@@ -14,6 +14,8 @@ from turnfold.engine.updates import Update
 
 E = TypeVar("E", bound=Event)
 
+_LONGEST_RUN = 128
+
 
 class Position(Protocol):
     """A place in a log."""
@@ -37,7 +39,7 @@ def reduce(state: State, event: Event) -> State:
     if event.seq != state.seq + 1:
         return _out_of_turn(state, event)
     if type(event) is events.Received:
-        return receive(state, event)[0]
+        return receive(state, (event,))[0]
     return _TRANSITIONS[type(event)](evolve(state, seq=event.seq, at=event.at), event)
 
 
@@ -46,7 +48,7 @@ def advance(state: State, event: Event) -> tuple[State, list[Update]]:
     if event.seq != state.seq + 1:
         return _out_of_turn(state, event), []
     if type(event) is events.Received:
-        return receive(state, event)
+        return receive(state, (event,))
     after = reduce(state, event)
     return after, narration.announcements(state, event, after) + narration.changes(state, after)
 
@@ -54,9 +56,25 @@ def advance(state: State, event: Event) -> tuple[State, list[Update]]:
 def fold(log: Iterable[Event], state: State | None = None) -> State:
     """The state after all of `log`, from the beginning or from `state`."""
     state = state or State()
+    run: list[events.Received] = []  # reduced together, which builds one state and not many
     for event in log:
-        state = reduce(state, event)
-    return state
+        if run and not _continues(run, event):
+            state, run = receive(state, run)[0], []
+        if type(event) is events.Received and (run or event.seq == state.seq + 1):
+            run.append(event)
+        else:
+            state = reduce(state, event)
+    return receive(state, run)[0] if run else state
+
+
+def _continues(run: list[events.Received], event: Event) -> bool:
+    last = run[-1]
+    return (
+        type(event) is events.Received
+        and event.seq == last.seq + 1
+        and event.attempt == last.attempt
+        and len(run) < _LONGEST_RUN
+    )
 
 
 def _out_of_turn(state: State, event: Event) -> State:
@@ -70,10 +88,9 @@ def _on_dialing(state: State, event: events.Dialing) -> State:
 
 
 def _on_opened(state: State, event: events.Opened) -> State:
-    connection = state.connection
-    if connection.status != "connecting" or connection.attempt != event.attempt:
+    if not state.connection.awaits(event.attempt):
         return state
-    return evolve(state, connection=connection.opened(event.at))
+    return evolve(state, connection=state.connection.opened(event.at))
 
 
 _TRANSITIONS: dict[type[Event], Callable[[State, Any], State]] = {

@@ -17,7 +17,7 @@ Remedy: TypeAlias = Literal[
     "give_up",
 ]
 
-# Matched against the code, then the type. Quotas come first: they arrive with status 429.
+# Each is matched against both code and type. Quotas come first: they arrive with status 429.
 _BY_NAME: dict[Remedy, str] = {
     "give_up": "insufficient_quota|billing_.*|credit_balance_exhausted|.*_spend_limit_exceeded"
     "|organization_usage_limit_exceeded|usage_limit_reached|context_length_exceeded",
@@ -35,7 +35,7 @@ _BY_MESSAGE: dict[Remedy, str] = {
     "repair": "No tool (output|call) found for|did not have response messages"
     "|must be a response to a prece|provided without its required|Duplicate item found"
     "|found without (a corresponding|`tool_result`)|unexpected `tool_use_id`"
-    "|must have a single result|ids must be unique",
+    "|must have a single result|ids must be unique|Expected an ID that begins with",
 }
 
 _BLAMES_INPUT = re.compile("context_length_exceeded|invalid_prompt|_policy|image|request_too_large")

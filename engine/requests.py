@@ -34,7 +34,7 @@ def request(state: State, *, warm_up: bool = False) -> Send:
 def steer_request(state: State, draft: Draft) -> Send | None:
     """The steer that may be sent now. Only the oldest input may, which keeps input in order."""
     entry = state.conversation.inbox[0]
-    if entry.stage != "to_steer" or not draft.id or draft.purpose == "warm_up":
+    if entry.stage != "to_steer" or not draft.id:
         return None
     if state.connection.route != "websocket" or state.settings.fields.get("context_management"):
         return None

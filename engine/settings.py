@@ -1,6 +1,6 @@
 """Everything configurable that a decision depends on. It enters the log as an event."""
 
-import math
+import sys
 from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
@@ -15,13 +15,17 @@ Gate: TypeAlias = Literal["approval", "result"]
 
 
 def _is_amount(value: object) -> bool:
-    return isinstance(value, (int, float)) and 0 <= value < math.inf
+    return isinstance(value, (int, float)) and 0 <= value <= sys.float_info.max
 
 
-def positive(_: object, attribute: "Attribute[Any]", value: object) -> None:
-    """An attrs validator for a limit, which `None` switches off."""
-    if value is not None and (not _is_amount(value) or value == 0):
+def _positive(_: object, attribute: "Attribute[Any]", value: object) -> None:
+    if not _is_amount(value) or value == 0:
         raise UsageError(f"{attribute.name} must be a finite number above 0, not {value!r}")
+
+
+def _limit(settings: object, attribute: "Attribute[Any]", value: object) -> None:
+    if value is not None:  # which switches the limit off
+        _positive(settings, attribute, value)
 
 
 def _delays(seconds: Iterable[float]) -> tuple[float, ...]:
@@ -40,7 +44,7 @@ class RetryPolicy:
     """Seconds before each retry. The last one repeats."""
     jitter: float = 0.2
     """Each delay grows by a random share of itself, up to this one."""
-    max_wait: float = field(default=120, validator=positive)
+    max_wait: float = field(default=120, validator=_positive)
     """The longest wait that a server may ask for. A longer one fails the turn at once."""
 
     def __attrs_post_init__(self) -> None:
@@ -58,7 +62,7 @@ class ToolSpec:
     description: str = ""
     parameters: Item = Factory(lambda: {"type": "object", "properties": {}})
     idempotent: bool = False
-    timeout: float | None = field(default=None, validator=positive)
+    timeout: float | None = field(default=None, validator=_limit)
     gate: Gate | None = None
 
 
@@ -78,15 +82,15 @@ class Settings:
     fields: Item = Factory(dict)
     """Other request fields. `None` removes one that would be sent by default."""
     retry: RetryPolicy = RetryPolicy()
-    max_steps: int | None = field(default=500, validator=positive)
+    max_steps: int | None = field(default=500, validator=_limit)
     """Responses in one turn."""
-    idle_timeout: float | None = field(default=300, validator=positive)
-    connect_timeout: float | None = field(default=20, validator=positive)
-    warm_up_timeout: float | None = field(default=8, validator=positive)
-    rotate_after: float | None = field(default=50 * 60, validator=positive)
+    idle_timeout: float | None = field(default=300, validator=_limit)
+    connect_timeout: float | None = field(default=20, validator=_limit)
+    warm_up_timeout: float | None = field(default=8, validator=_limit)
+    rotate_after: float | None = field(default=50 * 60, validator=_limit)
     """The age at which a socket is replaced, before the next request."""
     http_fallback: bool = False
-    fallback_cooldown: float = field(default=60, validator=positive)
+    fallback_cooldown: float = field(default=60, validator=_positive)
     refreshable_key: bool = False
 
     def tool(self, name: str) -> ToolSpec | None:

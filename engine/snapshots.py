@@ -26,7 +26,10 @@ def thaw(data: str) -> State | None:
     if not content.isascii() or header != _header(content):
         return None
     rest, *texts = content.split("\n")
-    state = converter.structure(json.loads(rest), State)
+    try:
+        state = converter.structure(json.loads(rest), State)
+    except Exception:  # cattrs raises bare `Exception`s too
+        return None
     return revise(state, history=History().plus_texts(texts))
 
 

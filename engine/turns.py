@@ -11,7 +11,7 @@ from collections.abc import Callable
 from attrs import evolve
 
 from turnfold.engine.connection import Connection
-from turnfold.engine.conversation import adopted, revise, settled, withdrawn
+from turnfold.engine.conversation import adopted, repaired, revise, settled, withdrawn
 from turnfold.engine.events import (
     Cancelled,
     Compacted,
@@ -122,7 +122,10 @@ def on_input(state: State, event: InputAdded) -> State:
         state = revise(state, calls=tuple(map(_abandoned, state.conversation.calls)))
         state = _running(state, Turn(turn.number + 1, reply_due=True))
     entry = Input(event.seq, event.items, "to_steer" if steers else "queued")
-    return settled(revise(state, inbox=(*state.conversation.inbox, entry)))
+    state = settled(revise(state, inbox=(*state.conversation.inbox, entry)))
+    if state.turn.number > turn.number and turn.response and turn.response.status == "continued":
+        return repaired(state)  # the server's own call stays open for ever now
+    return state
 
 
 def _abandoned(call: Call) -> Call:

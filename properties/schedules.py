@@ -180,7 +180,7 @@ def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[
     disk = st.builds(Crash, appends, st.integers(0, 8)) | st.builds(
         StoreFailure, appends, st.booleans()
     )
-    return st.one_of(
+    ways = [
         st.builds(
             Schedule,
             acts=st.lists(acts, min_size=1, max_size=5).map(tuple),
@@ -194,7 +194,8 @@ def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[
             seed=st.integers(0, 255),
         )
         for dialect, route in _WAYS
-    )
+    ]
+    return st.one_of(ways)
 
 
 def _fit_for(dialect: DialectName, calls: Sequence[Call]) -> Sequence[Call]:

@@ -120,6 +120,8 @@ def _check_safety(
     assert not witness.faults, witness.faults[0]
     assert not provider.rejections, f"the provider saw a bad request: {provider.rejections[0].why}"
     assert max(witness.runs.values(), default=0) <= 1, f"a tool ran twice: {witness.runs}"
+    unlogged = witness.runs.keys() - {e.key for e in log if isinstance(e, events.ToolStarted)}
+    assert not unlogged, f"a tool ran, and its start is not in the log: {unlogged}"
     assert (divergence := verify(log)) is None, f"the log fails verification: {divergence}"
     for state in closes:
         assert fold(log[: state.seq]) == state, f"replay differs from the live state at {state.seq}"

@@ -132,6 +132,8 @@ class Connection:
 
     async def send(self, event: Mapping[str, Any]) -> None:
         """Send one event as JSON. Raises `NotConnected` unless the socket is open."""
+        if not isinstance(event, Mapping):
+            raise UsageError(f"an event must be a dict, not {type(event).__name__}")
         text = sendable(plain(dict(event), "the event"))
         link = self._host.links.link(self.state.attempt) if self.is_open else None
         if link is None:

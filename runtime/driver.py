@@ -65,7 +65,9 @@ class Driver(Generic[S]):
         self._changed: anyio.Event | None = None
         self._writing = False
         self._wake_at = self._write_by = math.inf
-        self._rest = anyio.CancelScope()
+        self._overdue = False
+        self._work = anyio.Event()
+        self._alarm = anyio.CancelScope()
         self._loaded = anyio.Event()
         self._active = self._stopping = self._finished = False
         self._failure: Exception | None = None
@@ -84,7 +86,9 @@ class Driver(Generic[S]):
                 finally:
                     self.stop()
         except BaseExceptionGroup as group:
-            error = group.exceptions[0] if len(group.exceptions) == 1 else group
+            # If the driver's own task died, as by Ctrl-C, that is the news, not the closing.
+            errors = [e for e in group.exceptions if not isinstance(e, SessionClosed)]
+            error = (errors or group.exceptions)[0] if len(errors) <= 1 else group
         else:
             if self._failure and not self._failure_is_known:
                 raise self._failure
@@ -117,7 +121,7 @@ class Driver(Generic[S]):
         self.check()
         done = anyio.Event()
         self._held.append(done.set)
-        self._rest.cancel()
+        self._work.set()
         await self._wait(done)
 
     async def until(self, holds: Callable[[S], bool]) -> None:
@@ -141,7 +145,7 @@ class Driver(Generic[S]):
         if self._active and not self._stopping:
             self.submit(Stopped())
         self._stopping = True
-        self._rest.cancel()
+        self._work.set()
 
     def _take(self, event: Event) -> None:
         host, seq, now = self._host, self.state.seq + 1, max(self._now(), event.at)
@@ -165,10 +169,11 @@ class Driver(Generic[S]):
             self._changed.set()
             self._changed = None
         self._wake_at, self._write_by = wake_at, min(self._write_by, now + _LINGER)
-        if self._held or len(self._unwritten) >= _BATCH:
-            self._rest.cancel()
-        elif (deadline := min(wake_at, self._write_by) - self._clock_offset) < self._rest.deadline:
-            self._rest.deadline = deadline
+        self._overdue |= len(self._unwritten) >= _BATCH
+        if self._held or self._overdue:
+            self._work.set()
+        if (deadline := min(wake_at, self._write_by) - self._clock_offset) < self._alarm.deadline:
+            self._alarm.deadline = deadline
         if updates and not waits:
             host.publish(seq, updates)
 
@@ -190,6 +195,7 @@ class Driver(Generic[S]):
                     try:
                         self.state, loaded = await self._host.load(tasks), True
                         self._loaded.set()
+                        tasks.start_soon(self._keep_time)
                         await self._pump()
                     except Exception as error:
                         self.fail(error)
@@ -202,27 +208,34 @@ class Driver(Generic[S]):
                     await self._finish()
 
     async def _pump(self) -> None:
-        while not self._failure and (self._held or not self._stopping):
-            if not self._held:
-                await self._idle()
-            if self._held or self._write_by <= self._now() or len(self._unwritten) >= _BATCH:
+        while not self._failure:
+            if self._held or self._overdue:
                 await self._write()
+            elif self._stopping:
+                return
+            else:
+                self._work = anyio.Event()
+                await self._work.wait()
 
-    async def _idle(self) -> None:
-        deadline = min(self._wake_at, self._write_by)
-        with anyio.CancelScope(deadline=deadline - self._clock_offset) as self._rest:
-            await anyio.sleep_forever()
-        # A deadline can be met by the loop's clock and, by rounding, just missed by ours.
-        now = self._now() + 1e-6
-        if self._write_by <= now:
-            self._write_by = -math.inf
-        if self._wake_at <= now and not self._stopping:
-            self.submit(Woke(at=self._wake_at))
+    async def _keep_time(self) -> None:
+        """One alarm serves both deadlines. It is only ever moved earlier, so it may ring early."""
+        while True:
+            deadline = min(self._wake_at, self._write_by) - self._clock_offset
+            with anyio.CancelScope(deadline=deadline) as self._alarm:
+                await anyio.sleep_forever()
+            # A deadline can be met by the loop's clock and, by rounding, just missed by ours.
+            now = self._now() + 1e-6
+            if self._write_by <= now:
+                self._write_by, self._overdue = math.inf, True
+                self._work.set()
+            if self._wake_at <= now:
+                wake_at, self._wake_at = self._wake_at, math.inf
+                self.submit(Woke(at=wake_at))
 
     async def _write(self) -> None:
         entries, sync, held = self._unwritten, self._must_sync, self._held
         self._unwritten, self._must_sync, self._held = [], False, []
-        self._write_by, self._writing = math.inf, bool(held)
+        self._write_by, self._overdue, self._writing = math.inf, False, bool(held)
         try:
             if entries:
                 await self._host.append(entries, sync=sync)
@@ -249,7 +262,7 @@ class Driver(Generic[S]):
             self._host.abort(error)
         for waiter in (self._loaded, *self._waiting):
             waiter.set()
-        self._rest.cancel()
+        self._work.set()
 
     def _now(self) -> float:
         return anyio.current_time() + self._clock_offset

@@ -19,7 +19,7 @@ from turnfold.options import Setup
 from turnfold.readers import Reader
 from turnfold.routes import Routes
 from turnfold.tool_runner import ToolRunner
-from turnfold.withholding import restore
+from turnfold.withholding import restore, screen
 
 
 class SessionHost:
@@ -41,7 +41,7 @@ class SessionHost:
         self._journal = journal
 
     async def load(self, tasks: TaskGroup) -> State:
-        self._links = Links(tasks, self.driver)
+        self._links = Links(tasks, self.driver, lambda frames: screen(frames, self.setup.secrets))
         self._runner = ToolRunner(tasks, self.driver.submit)
         return await self._journal.load()
 

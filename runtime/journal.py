@@ -37,6 +37,7 @@ class Journal:
         self._session = session
         self._owns_store = owns_store
         self._since_snapshot = 0
+        self._last_appended: int | None = None
 
     async def load(self) -> State:
         """Take ownership of the session, and fold what is stored."""
@@ -44,7 +45,7 @@ class Journal:
 
     async def append(self, events: Sequence[Event], state: State, *, sync: bool) -> None:
         """Store `events`, which lead to `state`."""
-        await self._call(self._append, events, state, sync, _SNAPSHOT_AFTER + state.history.size)
+        await self._call(self._append, events, state, sync)
 
     async def close(self, events: Sequence[Event], state: State, *, sync: bool) -> None:
         """Store the last events, and give up ownership whether that works or not."""
@@ -69,10 +70,14 @@ class Journal:
             self._since_snapshot += len(record)
             yield record
 
-    def _append(self, events: Sequence[Event], state: State, sync: bool, allowance: int) -> None:
+    def _append(self, events: Sequence[Event], state: State, sync: bool) -> None:
         records = [encode(event) for event in events]
         self._writer.append(events[0].seq, records, sync=sync)
+        self._last_appended = state.seq
         self._since_snapshot += sum(map(len, records))
+        self._snapshot_after(_SNAPSHOT_AFTER + state.history.size, state)
+
+    def _snapshot_after(self, allowance: int, state: State) -> None:
         if self._since_snapshot > allowance and state.draft is None:
             self._writer.save_snapshot(Snapshot(state.seq, snapshots.freeze(state)))
             self._since_snapshot = 0
@@ -80,7 +85,9 @@ class Journal:
     def _close(self, events: Sequence[Event], state: State, sync: bool) -> None:
         try:
             if events:
-                self._append(events, state, sync, _SNAPSHOT_AT_CLOSE_AFTER)
+                self._append(events, state, sync)
+            if state.seq == self._last_appended:
+                self._snapshot_after(_SNAPSHOT_AT_CLOSE_AFTER, state)
         finally:
             self._release()
 

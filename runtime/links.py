@@ -1,5 +1,6 @@
 """Carries one link at a time, and reports what happens on it as events."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,7 +18,13 @@ from turnfold.transports.protocol import Link, LinkClosed, Transport
 class Links:
     """Performs `Dial`, `Send` and `HangUp`. Sessions and bare connections share it."""
 
-    def __init__(self, tasks: TaskGroup, driver: Driver[Any]) -> None:
+    def __init__(
+        self,
+        tasks: TaskGroup,
+        driver: Driver[Any],
+        screen: Callable[[Sequence[str]], tuple[str, ...]] = tuple,
+    ) -> None:
+        self._screen = screen
         self._tasks = tasks
         self._report = driver.submit
         self._fail = driver.fail
@@ -57,7 +64,7 @@ class Links:
             try:
                 self._report(Opened(attempt))
                 while True:
-                    self._report(Received(attempt, tuple(await link.receive())))
+                    self._report(Received(attempt, self._screen(await link.receive())))
             except Exception as error:
                 self._ended(attempt, error)
             finally:

@@ -91,7 +91,8 @@ async def open_session(
             settings = _reaching(settings, endpoint, http_fallback)
             host.routes = Routes(endpoint)
         else:
-            settings = evolve(settings, dialect=dialect or stored.dialect, route=transport.route)
+            spoken: DialectName = getattr(transport, "dialect", stored.dialect)
+            settings = evolve(settings, dialect=dialect or spoken, route=transport.route)
             host.routes = Routes(transport)
         host.setup = Setup(settings).changed(options)
 

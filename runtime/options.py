@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from attrs import Factory, evolve, field, frozen
+from attrs import Factory, evolve, frozen
 
 from turnfold.engine.asking import plain
 from turnfold.engine.errors import UsageError
 from turnfold.engine.settings import RetryPolicy, Settings
 from turnfold.tools import Prepared, Tool, prepare
-from turnfold.withholding import withhold
+from turnfold.withholding import Secret, withhold
 
 if TYPE_CHECKING:
     from turnfold.schemas import Shape
@@ -53,14 +53,7 @@ class Setup:
     settings: Settings
     tools: Mapping[str, Prepared] = Factory(dict)
     output: "Shape | None" = None
-    tool_secrets: Mapping[str, str] = field(factory=dict, repr=False)
-    field_secrets: Mapping[str, Mapping[str, str]] = field(factory=dict, repr=False)
-
-    @property
-    def secrets(self) -> dict[str, str]:
-        """Every marker in the settings, with the credential that it stands for."""
-        groups = (self.tool_secrets, *self.field_secrets.values())
-        return {marker: secret for group in groups for marker, secret in group.items()}
+    secrets: tuple[Secret, ...] = ()
 
     def changed(self, options: Mapping[str, Any]) -> "Setup":
         """This setup with `options` applied. A name that is not ours is a request field."""
@@ -76,7 +69,8 @@ class Setup:
         for name in _MISTAKES.keys() & options.keys():
             raise UsageError(f"{name}= is not an option: use {_MISTAKES[name]}")
         explicit = options.pop("fields", None) or {}
-        setup = setup._with_fields({**options, **explicit})
+        for name, value in {**options, **explicit}.items():
+            setup = setup._with_field(name, value)
         return evolve(setup, settings=evolve(setup.settings, **ours))
 
     def _with_tools(self, given: Iterable[ToolLike]) -> "Setup":
@@ -85,14 +79,11 @@ class Setup:
         given = list(given)
         prepared = [prepare(tool) for tool in given if not isinstance(tool, Mapping)]
         hosted = plain([dict(tool) for tool in given if isinstance(tool, Mapping)], "a tool")
-        secrets: dict[str, str] = {}
-        settings = evolve(
-            self.settings,
-            tools=tuple(tool.spec for tool in prepared),
-            hosted_tools=tuple(withhold(hosted, secrets, "tools")),
-        )
+        hosted, secrets = self._withheld("tools", hosted)
+        specs = tuple(tool.spec for tool in prepared)
+        settings = evolve(self.settings, tools=specs, hosted_tools=tuple(hosted))
         tools = {tool.spec.name: tool for tool in prepared}
-        return evolve(self, settings=settings, tools=tools, tool_secrets=secrets)
+        return evolve(self, settings=settings, tools=tools, secrets=secrets)
 
     def _with_output(self, kind: type | None) -> "Setup":
         if kind is None:
@@ -106,11 +97,11 @@ class Setup:
             self, settings=evolve(self.settings, output_schema=shape.schema), output=shape
         )
 
-    def _with_fields(self, given: Mapping[str, Any]) -> "Setup":
-        fields, secrets = dict(self.settings.fields), dict(self.field_secrets)
-        for name, value in given.items():
-            secrets[name] = found = dict[str, str]()
-            fields |= withhold(
-                {name: plain(value, f"the request field {name!r}")}, found, "request"
-            )
-        return evolve(self, settings=evolve(self.settings, fields=fields), field_secrets=secrets)
+    def _with_field(self, name: str, value: object) -> "Setup":
+        value, secrets = self._withheld(name, plain(value, f"the request field {name!r}"))
+        settings = evolve(self.settings, fields={**self.settings.fields, name: value})
+        return evolve(self, settings=settings, secrets=secrets)
+
+    def _withheld(self, name: str, value: object) -> tuple[Any, tuple[Secret, ...]]:
+        secrets = [secret for secret in self.secrets if secret.path[0] != name]
+        return withhold(value, (name,), secrets), tuple(secrets)

@@ -44,7 +44,7 @@ class Reader:
             if type(update) is TurnFinished and self._ends_with(update.outcome):
                 self.backlog.append(update)
                 self.end(update.outcome)
-                return
+                break
             if type(update) is InputPlaced:
                 self._queued &= update.seq != self._since
             elif self._keeps_updates and not self._queued:

@@ -146,8 +146,8 @@ def replay_transport(
     from turnfold.transports.replay import ReplayTransport
 
     def prepared(request: Item) -> Item:
-        fields = {name: request[name] for name in request.keys() - {"input", "messages", "steer"}}
-        request = request | withhold(fields, {}, "request")
+        fields = request.keys() - {"input", "messages", "steer"}
+        request = request | {name: withhold(request[name], (name,), []) for name in fields}
         return normalize(request) if normalize else request
 
     wanted = (exchange for exchange in exchanges(log) if exchange.sending.event.seq > after)

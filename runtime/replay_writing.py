@@ -83,7 +83,7 @@ def _create(store: Store, session: str, records: Sequence[str]) -> None:
         if writer.set_aside or next(writer.read(), None) is not None:
             raise UsageError(f"session {session!r} already exists: choose another id")
         if isinstance(store, JsonlStore):  # a database appends in a transaction, a file cannot
-            _move_in(store._folder, session, records)
+            _move_in(store.folder, session, records)
         else:
             writer.append(1, records, sync=True)
 

@@ -64,7 +64,7 @@ def signature_of(function: Callable[..., object], name: str) -> Signature:
         parameters = inspect.signature(function, eval_str=True).parameters.values()
         offered = tuple(p for p in parameters if p.name not in bound and p.kind != p.VAR_POSITIONAL)
         build = _signature if _hashable(offered) else _signature.__wrapped__
-        return build(offered, inspect.getdoc(documented) or "")
+        return build(offered, repr(offered), inspect.getdoc(documented) or "")
     except (NameError, PydanticUserError, TypeError, ValueError) as error:
         raise UsageError(
             f"tool {name!r} has a parameter that JSON cannot describe: {error}"
@@ -72,7 +72,8 @@ def signature_of(function: Callable[..., object], name: str) -> Signature:
 
 
 @lru_cache(maxsize=1024)
-def _signature(parameters: tuple[Parameter, ...], docstring: str) -> Signature:
+def _signature(parameters: tuple[Parameter, ...], spelling: str, docstring: str) -> Signature:
+    """`spelling` only keys the cache, to which the defaults `1` and `True` are otherwise one."""
     doc = docstring_parser.parse(docstring)
     described = {entry.arg_name: entry.description for entry in doc.params}
     fields = {

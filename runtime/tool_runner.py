@@ -70,8 +70,9 @@ class ToolRunner:
             if inspect.iscoroutinefunction(invoke):
                 value = invoke()
             else:
-                value = await anyio.to_thread.run_sync(
-                    invoke, abandon_on_cancel=True, limiter=self._threads
+                # In a list, because trio refuses a coroutine as a thread's result.
+                [value] = await anyio.to_thread.run_sync(
+                    lambda: [invoke()], abandon_on_cancel=True, limiter=self._threads
                 )
             if not inspect.isawaitable(value):
                 return to_result(value)

@@ -40,19 +40,19 @@ class JsonlStore:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         files.require_posix()
-        self._folder = files.absolute(folder)
+        self.folder = files.absolute(folder)
         self._bookmarks: dict[Path, _Bookmark] = {}
         self._bookmarks_lock = Lock()
 
     def __repr__(self) -> str:
-        return f"JsonlStore({str(self._folder)!r})"
+        return f"JsonlStore({str(self.folder)!r})"
 
     def open(self, session: str) -> Writer:
         """Take ownership of a session, new or old."""
         path = self._path(session)
-        with failures.reporting(self._folder):
+        with failures.reporting(self.folder):
             if not self._exists():
-                files.make_folder(self._folder)
+                files.make_folder(self.folder)
             descriptor = self._lock(session, path)
             try:
                 return JsonlWriter(session, path, descriptor)
@@ -68,27 +68,27 @@ class JsonlStore:
 
     def sessions(self) -> list[str]:
         """The ids of the sessions that have records, sorted."""
-        with failures.reporting(self._folder):
+        with failures.reporting(self.folder):
             if not self._exists():
-                raise failures.no_store(self._folder)
-            logs = [path for path in self._folder.iterdir() if path.suffix == _SUFFIX]
+                raise failures.no_store(self.folder)
+            logs = [path for path in self.folder.iterdir() if path.suffix == _SUFFIX]
             return sorted(filter(None, map(_session_in, filter(_has_records, logs))))
 
     def delete(self, session: str) -> None:
         """Remove a session's log and the files beside it."""
         path = self._path(session)
-        with failures.reporting(self._folder):
+        with failures.reporting(self.folder):
             if not path.exists():
                 self._require_records(session, path)
             descriptor = self._lock(session, path)
             try:
                 if not os.fstat(descriptor).st_size:
                     path.unlink()
-                    raise failures.not_found(session, self._folder)
+                    raise failures.not_found(session, self.folder)
                 # The log goes last: it is the lock, and a delete cut short can be repeated.
                 for suffix in (*_SIDE_SUFFIXES, ID_SUFFIX, _SUFFIX):
                     path.with_suffix(suffix).unlink(missing_ok=True)
-                files.sync_folder(self._folder)
+                files.sync_folder(self.folder)
             finally:
                 files.unlock(descriptor)
 
@@ -96,29 +96,29 @@ class JsonlStore:
         """Do nothing: only writers hold files open."""
 
     def _path(self, session: str) -> Path:
-        return self._folder / (key_of(session) + _SUFFIX)
+        return self.folder / (key_of(session) + _SUFFIX)
 
     def _exists(self) -> bool:
-        if self._folder.is_dir():
+        if self.folder.is_dir():
             return True
-        if self._folder.exists() and not self._folder.is_dir():
+        if self.folder.exists() and not self.folder.is_dir():
             raise StoreError(
-                f"{self._folder} is a file. A store is a folder of logs, "
+                f"{self.folder} is a file. A store is a folder of logs, "
                 "or a SQLite file whose name ends in .db, .sqlite or .sqlite3."
             )
         return False
 
     def _lock(self, session: str, path: Path) -> int:
         if (descriptor := files.lock(path)) is None:
-            raise failures.busy(session, self._folder)
+            raise failures.busy(session, self.folder)
         return descriptor
 
     def _require_records(self, session: str, path: Path) -> None:
-        with failures.reporting(self._folder):
+        with failures.reporting(self.folder):
             if not self._exists():
-                raise failures.no_store(self._folder)
+                raise failures.no_store(self.folder)
             if not _has_records(path):
-                raise failures.not_found(session, self._folder)
+                raise failures.not_found(session, self.folder)
 
     def _runs(self, path: Path, after: int) -> Iterator[list[str]]:
         with failures.reporting(path), path.open("rb", buffering=0) as file:

@@ -1,5 +1,6 @@
 """What a dialect tells the live engine: how to write a request, and how to read the answer."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from typing import Protocol, TypeAlias, TypeVar
@@ -65,8 +66,8 @@ class Assembled:
 class Wire(Protocol):
     """The live half of a dialect. Its other half, `pairing`, says where calls and results are."""
 
-    DELTAS_ARE_THE_RECORD: bool
-    """Whether items are built from deltas, so that an unreadable one leaves a hole."""
+    VITAL: re.Pattern[str]
+    """Finds the signs of a frame without which the response has a hole, or no end."""
 
     def request(self, settings: Settings, route: Route, items: Iterable[str], extra: Item) -> str:
         """The request that carries `items`, which are JSON texts."""

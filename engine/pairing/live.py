@@ -13,8 +13,9 @@ def admit(output: list[Item], dialect: DialectName) -> tuple[list[Item], tuple[T
 
     Sound items come back as the same objects. Only what would get a later request refused by the
     same provider is mended, and each `ToolCall` keeps the arguments as the model wrote them.
+    Raises `TranscriptError` for what is not an item at all.
     """
-    return rules_for(dialect).admit(output)
+    return rules_for(dialect).admit(survey(output, dialect)[0])
 
 
 def answer(

@@ -1,5 +1,6 @@
 """Requests and events of Anthropic's Messages API."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -24,7 +25,7 @@ from turnfold.engine.results import Image, Response, Result, Usage
 from turnfold.engine.settings import Route, Settings
 from turnfold.engine.updates import ReasoningDelta, TextDelta
 
-DELTAS_ARE_THE_RECORD = True
+VITAL = re.compile('"(content_block_(start|delta)|message_(start|delta|stop))"')
 
 _DEFAULT_MAX_TOKENS = 8192  # the API demands a value
 _STATUS: dict[str | None, Literal["completed", "incomplete", "continued"]] = {

@@ -1,5 +1,6 @@
 """Requests and chunks of the Chat Completions API, as OpenAI and its many clones speak it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -23,7 +24,7 @@ from turnfold.engine.results import Image, Response, Result, Usage
 from turnfold.engine.settings import Route, Settings
 from turnfold.engine.updates import ReasoningDelta, TextDelta
 
-DELTAS_ARE_THE_RECORD = True
+VITAL = re.compile('"choices"')
 
 _STOPPED_EARLY = ("length", "content_filter", "model_length")
 _BROKE_OFF = ("error", "insufficient_system_resource")

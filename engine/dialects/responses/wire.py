@@ -1,5 +1,6 @@
 """Requests and frames of the Responses API, over a WebSocket or HTTP."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from turnfold.engine import pairing
@@ -22,7 +23,7 @@ from turnfold.engine.results import Image, Response, Result, Usage
 from turnfold.engine.settings import Route, Settings
 from turnfold.engine.updates import ReasoningDelta, TextDelta
 
-DELTAS_ARE_THE_RECORD = False
+VITAL = re.compile(r'"response\.(completed|incomplete|failed|done|output_item\.done)"')
 
 _DELTAS: dict[str, type[TextDelta] | type[ReasoningDelta]] = {
     "response.output_text.delta": TextDelta,
@@ -137,8 +138,8 @@ def assemble(kept: Iterable[Item], last: Item) -> Assembled:
             count(usage, "output_tokens_details", "reasoning_tokens"),
         ),
     )
-    cut = sum("call_id" in item and _is_cut(item, items, incomplete) for item in items)
-    return Assembled(summary, expect(items, list), cut)
+    cut = [_is_cut(item, items, incomplete) for item in items if "call_id" in item]
+    return Assembled(summary, expect(items, list), len(cut) - [*cut, True].index(True))
 
 
 def part(content: str | Image) -> Item:

@@ -1,0 +1,117 @@
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+
+from turnfold.engine import encode, events, reducer
+from turnfold.properties import Crash, Resume, Schedule, Send, fault_schedules, simulate
+from turnfold.stores import SqliteStore
+from turnfold.testing import Call, Drop, Incomplete, PauseTurn, Say
+from turnfold.transports import Endpoint, transport_for
+
+
+def quick(examples):
+    return settings(
+        max_examples=examples,
+        derandomize=True,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+@quick(400)
+@given(fault_schedules())
+def test_any_schedule_is_survived(schedule):
+    simulate(schedule)
+
+
+@quick(30)
+@given(fault_schedules())
+def test_one_schedule_gives_one_log(schedule):
+    assert list(map(encode, simulate(schedule))) == list(map(encode, simulate(schedule)))
+
+
+def add(a: int, b: int) -> int:
+    return a + b
+
+
+@quick(20)
+@given(schedule=fault_schedules([Call("add", {"a": 1, "b": 2})]))
+def test_a_users_tools_and_store(tmp_path, schedule):
+    store = SqliteStore(tmp_path / "sessions.db")
+    simulate(schedule, tools=[add], store=store)
+    store.close()
+
+
+def test_a_users_transport_over_real_sockets():
+    steps = (Call("add", {"a": 1, "b": 2}),) * 2
+    schedule = Schedule(steps=steps, faults=(Drop("call"),))
+    log = simulate(schedule, tools=[add], transport=lambda p: transport_for(Endpoint(p.url)))
+    assert [e.result.text for e in log if isinstance(e, events.ToolFinished)] == ["3"]
+
+
+CHARGE = Call("charge", {"seconds": 0.03})
+
+FOUND = {
+    "two sends in one instant": Schedule(acts=(Send(interject_after=0.0),)),
+    "reasoning between two calls": Schedule(
+        steps=(Incomplete(CHARGE, Call("charge", {"seconds": 0}, reasoning="Hm.")),)
+    ),
+    "a send over a paused server tool": Schedule(
+        acts=(Send(cancel_after=0.15), Send()),
+        steps=(PauseTurn(Say("Searching.")),),
+        dialect="anthropic",
+        route="http",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_a_schedule_that_once_failed(name):
+    simulate(FOUND[name])
+
+
+class TestTheChecksCanFail:
+    """Each breaks the product in one way, and expects the simulation to notice."""
+
+    def test_a_tool_start_that_is_not_synced(self, monkeypatch):
+        monkeypatch.setattr("turnfold.driver.DURABLE", events.DURABLE - {events.ToolStarted})
+        with pytest.raises(AssertionError, match="is not in the log"):
+            simulate(Schedule(steps=(CHARGE,), disk=(Crash(4),)))
+
+    def test_input_that_is_not_synced(self, monkeypatch):
+        monkeypatch.setattr("turnfold.driver.DURABLE", frozenset())
+        with pytest.raises(AssertionError, match="was acknowledged"):
+            simulate(Schedule(disk=(Crash(3),)))
+
+    def test_a_turn_that_never_ends(self, monkeypatch):
+        monkeypatch.setitem(reducer._TRANSITIONS, events.TurnResumed, lambda state, event: state)
+        with pytest.raises(AssertionError, match="hangs"):
+            simulate(Schedule(acts=(Send(cancel_after=0.01), Resume())))
+
+    def test_a_transport_that_spoils_requests(self):
+        class Spoiling:
+            route = "websocket"
+
+            def __init__(self, provider):
+                self.inner = provider.transport()
+
+            @asynccontextmanager
+            async def connect(self):
+                async with self.inner.connect() as self.link:
+                    yield self
+
+            async def send(self, text):
+                request = json.loads(text)
+                request["input"] += request["input"][-1:]
+                await self.link.send(json.dumps(request))
+
+            async def receive(self):
+                return await self.link.receive()
+
+            async def aclose(self):
+                pass
+
+        with pytest.raises(AssertionError, match="sent twice"):
+            simulate(Schedule(), transport=Spoiling)
