@@ -94,6 +94,7 @@ class Play:
     @property
     def request(self):
         """The parent and the input of the latest request."""
+        assert self.sent[-1].get("type") != "response.steer"
         return self.sent[-1].get("previous_response_id"), self.sent[-1]["input"]
 
     @property

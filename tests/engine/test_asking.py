@@ -18,7 +18,7 @@ from tests.engine.play import (
     user,
 )
 from turnfold.engine import Settings, State, ToolSpec, asking, events
-from turnfold.engine.errors import UsageError
+from turnfold.engine.errors import TranscriptError, UsageError
 from turnfold.engine.pairing import UNKNOWN_OUTCOME
 from turnfold.engine.results import Image, Result
 
@@ -138,6 +138,20 @@ def test_input_is_in_the_sessions_dialect_and_is_a_private_copy():
 )
 def test_input_that_says_nothing_or_the_wrong_kind_of_thing(given, message):
     assert refusal(asking.add_input, Play().state, given) == message
+
+
+def test_a_message_of_any_dialect_is_taken_as_it_is():
+    assert asking.add_input(Play(dialect="chat").state, GO).items == (GO,)
+
+
+def test_items_of_another_dialect_are_refused():
+    state, items = Play(dialect="chat").state, [GO, call(), output()]
+    with pytest.raises(TranscriptError, match="does not translate"):
+        asking.compact(state, items)
+    with pytest.raises(TranscriptError, match="does not translate"):
+        asking.opening(state, state.settings, items, "u", 3)
+    message = user([{"type": "tool_result", "tool_use_id": "a"}])
+    assert "does not translate" in refusal(asking.add_input, state, message)
 
 
 def test_input_that_no_provider_would_take():

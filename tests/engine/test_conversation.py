@@ -15,6 +15,7 @@ from tests.engine.play import (
     user,
 )
 from turnfold.engine import events
+from turnfold.engine.pairing import check
 
 TOO_LONG = error("context_length_exceeded")
 WITHHELD = output("Error: the tool ran, but the provider rejected its result, so it is not shown.")
@@ -78,11 +79,23 @@ def test_a_half_answered_import_ends_with_all_its_results_in_one_message():
     assert (play.calls, play.state.conversation.half_answered) == ((), False)
 
 
+SEARCH = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+
+
+def paused_by_the_server(play):
+    start = {"id": "m1", "content": [SEARCH], "stop_reason": "pause_turn"}
+    return play.hear({"type": "message_start", "message": start}, {"type": "message_stop"})
+
+
+def test_an_abandoned_server_turn_leaves_no_open_call_and_one_that_goes_on_keeps_it():
+    play = paused_by_the_server(asked(dialect="anthropic", route="http"))
+    assert play.say("Also").history[-1]["content"] == [SEARCH]
+    assert check(play.cancel().say("Instead").history) == check([GO])
+    assert play.history[-2:] == [user("Also"), user("Instead")]
+
+
 def test_a_paused_server_turn_goes_back_as_it_is_before_any_input():
-    block = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
-    play = asked(dialect="anthropic", route="http").say("Also")
-    start = {"id": "m1", "content": [block], "stop_reason": "pause_turn"}
-    play.hear({"type": "message_start", "message": start}, {"type": "message_stop"})
+    play = paused_by_the_server(asked(dialect="anthropic", route="http").say("Also"))
     play.drop(1000).open()
-    assert play.sent[-1]["messages"] == [GO, {"role": "assistant", "content": [block]}]
+    assert play.sent[-1]["messages"] == [GO, {"role": "assistant", "content": [SEARCH]}]
     assert (play.turn.number, play.stages) == (1, ["queued"])

@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 
@@ -60,6 +61,10 @@ def test_only_lone_surrogates_are_spelled_out(text, read):
     assert json.loads(sendable(text)) == read
 
 
+def test_numbers_that_json_lacks_are_sent_as_null():
+    assert sendable([1.5, math.inf, math.nan, "NaN"]) == '[1.5,null,null,"NaN"]'
+
+
 def test_json_may_have_white_space_around_it_and_nothing_else():
     assert parse(' \t\r\n{"a": 1}\r\n') == {"a": 1}
     with pytest.raises(ValueError, match=r"^Extra data: line 1 column 3 \(char 2\)$"):
@@ -77,6 +82,11 @@ def test_nesting_is_refused_just_past_the_limit(opening, closing):
         with pytest.raises(ValueError, match=r"^JSON is nested more than 200 levels deep$"):
             parse(text)
     assert parse(f"[{deepest}]", MAX_DEPTH + 1)
+
+
+def test_depth_is_found_in_any_branch_and_under_any_limit():
+    with pytest.raises(ValueError, match="nested"):
+        parse("[[[[]]],[]]", 3)
 
 
 def test_width_is_not_depth():

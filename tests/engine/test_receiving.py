@@ -53,6 +53,12 @@ def test_where_deltas_are_the_record_a_lost_one_is_a_failure(frame, retries):
     assert asked(dialect="chat", route="http").hear(frame).link.retries == retries
 
 
+def test_an_unreadable_ending_is_retried_and_not_waited_for():
+    play = asked().hear('{"type": "response.completed", "resp')
+    assert play.link.last_failure.message.startswith("a part of the response was unreadable: ")
+    assert play.wake == 101
+
+
 def test_text_from_a_host_that_sends_no_deltas_still_reaches_readers():
     assert answered().hears_of(TextDelta) == [TextDelta("Hi")]
     assert asked().hear(completed("r1", call())).hears_of(TextDelta) == []

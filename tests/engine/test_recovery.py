@@ -228,3 +228,8 @@ def test_only_a_socket_falls_back_and_only_from_a_refusal():
     assert asked(route="http", http_fallback=True).drop(1009).outcome.close == Close(1009)
     assert asked(http_fallback=True).drop(1008).outcome.close == Close(1008)
     assert asked(http_fallback=True).hear(error("odd", status=404)).outcome.code == "odd"
+
+
+def test_a_warm_up_tries_the_socket_even_while_http_stands_in():
+    play = refused().open().hear(completed("r1", HI)).drop(1000)
+    assert play.take(events.WarmUpAsked()).did == [Dialing(3, "websocket")]

@@ -11,6 +11,7 @@ from tests.engine.play import (
     error,
     incomplete,
     output,
+    texts,
     user,
 )
 from turnfold.engine import events
@@ -69,7 +70,7 @@ def test_a_refusal_of_the_second_steer_leaves_the_successor_running():
     assert play.stages == ["steer_sent", "to_steer"]
     assert play.hear(ACCEPTED).stages == ["steer_accepted", "to_steer"]
     play.hear(completed("r1", HI), created("r2"))
-    assert play.request == ("r2", [user("Right")])
+    assert (play.kinds, play.sent[-1]["previous_response_id"]) == (["SteerSent"], "r2")
     assert (play.hear(FAILED).state.draft.id, play.did) == ("r2", [])
 
 
@@ -88,11 +89,13 @@ def test_a_steer_in_doubt_starts_over_on_a_new_socket(frames):
 
 def test_a_steer_that_dies_with_its_socket_is_sent_again_as_input():
     assert steered().hear(ACCEPTED).drop().wait().open().request == (None, [GO, LEFT])
+    assert steered().say("Right", steer=True).cancel().stages == ["queued", "to_steer"]
 
 
 def test_a_host_that_knows_no_steering_gets_the_input_in_a_new_request():
     objection = error("invalid_type", status=400)
-    assert steered().hear(objection).open().request == (None, [GO, LEFT])
+    play = steered().hear(objection).open()
+    assert (play.request, play.turn.tried) == ((None, [GO, LEFT]), ("resend",))
     assert steered().hear(ACCEPTED, objection).outcome.code == "invalid_type"
     assert steered().drop(1008).outcome.close.code == 1008
 
@@ -120,3 +123,14 @@ def test_only_what_the_api_allows_is_steered(settings, item, steers):
 def test_a_warm_up_is_not_steered():
     play = Play().take(events.WarmUpAsked()).open().hear(created("w"))
     assert (play.say(steer=True).did, play.stages) == ([], ["queued"])
+
+
+def test_steers_that_wait_together_are_sent_one_at_a_time():
+    play = asked().say("Left", steer=True).say("Right", steer=True).hear(created())
+    assert (play.kinds, play.stages) == (["SteerSent"], ["steer_sent", "to_steer"])
+
+
+def test_a_successor_that_never_begins_times_out():
+    play = steered().hear(ACCEPTED).add(events.Received(1, texts(completed("r1", HI))), at=110)
+    assert play.take(events.Woke()).wake == 410
+    assert play.wait().wait().open().request == (None, [GO, HI, LEFT])

@@ -234,3 +234,18 @@ def test_no_tool_starts_once_the_turn_is_bound_to_fail():
     assert play.did == []
     assert play.finish().did == [events.TurnEnded("failed")]
     assert play.resume().did == [events.ToolStarted(SECOND)]
+
+
+def test_a_call_that_has_its_answer_is_no_longer_pending():
+    play = calling("gated", "outside").take(events.CallDenied(KEY))
+    assert [each.key for each in tool_calls.pending(play.state)] == [SECOND]
+
+
+def test_an_approved_request_is_finished_while_its_block_stays_open():
+    play = asked().hear(completed("r1", MCP, call("gated"))).take(events.CallApproved(KEY))
+    assert (play.calls[0].status, play.calls[0].result) == ("finished", Result("Approved."))
+
+
+def test_a_note_does_not_start_a_turn_after_its_socket_is_lost():
+    play = calling("slow").wait().hear(completed("r2")).take(events.ToolFinished(KEY, Result()))
+    assert (play.drop().stages, play.did) == (["note"], [])

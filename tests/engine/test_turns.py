@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 from attrs import evolve
 
@@ -99,7 +101,7 @@ def test_resuming_makes_once_only_remedies_available_again():
     assert play.turn == Turn(1, "running", reply_due=True)
 
 
-@pytest.mark.parametrize("scene", [answered, asked])
+@pytest.mark.parametrize("scene", [answered, asked, lambda: asked().drop()])
 def test_there_is_nothing_to_resume_in_a_turn_that_is_over_or_running(scene):
     play = scene()
     before = play.state
@@ -230,6 +232,7 @@ def test_a_warm_up_is_not_retried_but_may_be_asked_for_again():
     assert play.link.last_failure.message == "the connection closed with code 1008"
     assert play.take(events.WarmUpAsked()).did == [events.Dialing(2)]
     assert not play.cancel().state.warming_up
+    assert answered().drop(1008).take(events.WarmUpAsked()).did == [events.Dialing(2)]
 
 
 @pytest.mark.parametrize(
@@ -256,6 +259,7 @@ def test_compaction_abandons_a_warm_up_of_the_old_history():
 def test_folding_gives_the_live_state_from_any_point():
     play = calling("plain").finish(at=105).hear(completed("r2", HI), at=106)
     assert fold(play.log) == fold(play.log[5:], fold(play.log[:5])) == play.state
+    assert functools.reduce(reduce, play.log, State()) == play.state
 
 
 def test_folding_many_frames_at_once_gives_what_reducing_each_does():
