@@ -1,6 +1,5 @@
 """Everything configurable that a decision depends on. It enters the log as an event."""
 
-import sys
 from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
@@ -15,7 +14,7 @@ Gate: TypeAlias = Literal["approval", "result"]
 
 
 def _is_amount(value: object) -> bool:
-    return isinstance(value, (int, float)) and 0 <= value <= sys.float_info.max
+    return isinstance(value, (int, float)) and 0 <= value < 1e300
 
 
 def _positive(_: object, attribute: "Attribute[Any]", value: object) -> None:
