@@ -8,7 +8,8 @@ from tests.engine.play import GO, THOUGHT, asked, call, calling, completed, delt
 from turnfold.engine import FORMAT, State, decode, encode, events, fold
 from turnfold.engine.checksum import seal
 from turnfold.engine.codec import decode_log
-from turnfold.engine.errors import FormatTooNew, LogDamaged
+from turnfold.engine.conversation import revise
+from turnfold.engine.errors import FormatTooNew, LogDamaged, TurnfoldError
 from turnfold.engine.jsontext import MAX_DEPTH
 from turnfold.engine.snapshots import freeze, thaw
 
@@ -96,3 +97,17 @@ def test_a_damaged_or_foreign_snapshot_is_no_snapshot():
     frozen = freeze(evolve(asked().state, seq=41))
     damaged = [frozen[:-1], frozen.replace(":41", ":42"), f"other-{frozen}", frozen + "\udce9", ""]
     assert list(map(thaw, damaged)) == [None] * 5
+
+
+def test_a_time_that_no_float_holds_is_damage():
+    with pytest.raises(LogDamaged):
+        decode(encode(events.Woke(seq=1, at=10**400)))
+
+
+def test_a_snapshot_with_a_call_of_no_known_kind_ends_in_our_own_errors():
+    play = calling("plain")
+    odd = evolve(play.calls[0], request=evolve(play.calls[0].request, kind="odd"))
+    frozen = freeze(revise(play.state, calls=(odd,)))
+    if state := thaw(frozen):
+        with pytest.raises(TurnfoldError):
+            fold(play.finish().log, state)
