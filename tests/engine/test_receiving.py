@@ -64,6 +64,12 @@ def test_text_from_a_host_that_sends_no_deltas_still_reaches_readers():
     assert asked().hear(completed("r1", call())).hears_of(TextDelta) == []
 
 
+def test_streamed_text_that_the_ending_leaves_out_is_kept_before_the_calls():
+    assert asked().hear(delta("Hi"), completed("r1")).outcome.text == "Hi"
+    play = asked().hear(delta("Hi"), completed("r1", call()))
+    assert play.history == [GO, {"role": "assistant", "content": "Hi"}, call()]
+
+
 def test_readers_take_back_only_what_they_were_shown():
     assert asked().hear(THINKING).drop().hears_of(Discard) == [Discard("")]
     assert asked().hear(created()).drop().hears_of(Discard) == []

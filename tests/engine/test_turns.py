@@ -194,7 +194,7 @@ def warming(**settings):
 def test_a_warm_up_is_chained_on_and_is_never_an_answer():
     play = warming()
     assert (play.sent[-1]["generate"], play.log[-1].warm_up, play.wake) == (False, True, 108)
-    play.hear(completed("w", said("x")))
+    play.hear(created("w"), completed("w", said("x")))
     assert (play.told, play.did, play.history, play.turn) == ([], [], [], Turn())
     assert (play.state.usage, play.state.conversation.chain) == (USAGE, Chain("w", 0))
     assert play.say().request == ("w", [GO])
