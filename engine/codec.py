@@ -1,5 +1,6 @@
 """Events as the records that stores keep: one line of ASCII JSON each, with a checksum."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -24,6 +25,14 @@ EVENT_TYPES: dict[str, type[Event]] = {
 # A record wraps a few levels of its own around data that may use the whole limit.
 _RECORD_DEPTH = MAX_DEPTH + 10
 
+
+def _number(value: Any, _: object) -> Any:
+    """A number as it was written, so that 300 stays 300."""
+    if not math.isfinite(value):
+        raise ValueError(f"{value} is not a finite number")
+    return value
+
+
 converter = Converter(detailed_validation=False)
 """Turns events and states into plain data, and back."""
 
@@ -31,7 +40,7 @@ converter.register_unstructure_hook(Rope, list)
 converter.register_structure_hook(Rope, lambda texts, _: Rope().plus(texts))
 converter.register_unstructure_hook(History, list)
 converter.register_structure_hook(History, lambda items, _: History().plus(items))
-converter.register_structure_hook(float, lambda number, _: number + 0)  # 300 stays 300
+converter.register_structure_hook(float, _number)
 # Providers' items are JSON already, and frames are text: there is nothing to convert.
 converter.register_unstructure_hook_func(lambda kind: kind == Item, lambda item: item)
 converter.register_structure_hook_func(lambda kind: kind == Item, lambda item, _: {**item})

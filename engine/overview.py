@@ -33,22 +33,22 @@ class Overview:
 def overview(session: str, read: Callable[[], Iterable[str]]) -> Overview:
     """Skim the records that `read` gives. They are read again, and folded, if doubt remains."""
     status: TurnStatus | None = "idle"
-    model, number, at, unsent = "", 0, 0.0, False
+    model, number, at, queued = "", 0, 0.0, False
     for number, record in enumerate(read(), 1):
         if (head := _BULK.match(record)) and head[1] == str(number) and is_whole(record):
             at = float(head[2])
             continue
         [event] = decode_log([record], session, number - 1)
-        status, at = _status(status, event, unsent), event.at
-        if isinstance(event, (events.InputAdded, events.RequestSent)):
-            unsent = isinstance(event, events.InputAdded)
+        if isinstance(event, events.InputAdded):
+            queued = status in ("running", None)
         elif isinstance(event, events.Configured):
             model = event.settings.model
+        status, at = _status(status, event, queued), event.at
     row = Overview(session, status, model, number, at)
     return row if status else evolve(row, status=fold(decode_log(read(), session)).turn.status)
 
 
-def _status(status: TurnStatus | None, event: Event, unsent: bool) -> TurnStatus | None:
+def _status(status: TurnStatus | None, event: Event, queued: bool) -> TurnStatus | None:
     """The status after `event`, or `None` where only the reducer can tell."""
     match event:
         case events.InputAdded() | events.TurnResumed() | events.RequestSent(warm_up=False):
@@ -56,7 +56,7 @@ def _status(status: TurnStatus | None, event: Event, unsent: bool) -> TurnStatus
         case events.TurnEnded(ending):
             if ending == "paused" or ending == "failed":
                 return ending
-            return None if unsent else "idle"  # input that came too late starts the next turn
+            return None if queued else "idle"  # input that came too late may start the next turn
         case events.Imported():
             return None
         case events.Forked() if status == "paused":

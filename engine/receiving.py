@@ -108,7 +108,10 @@ def _react(state: State, signal: Signal) -> State:
 def _is_echo(state: State, draft: Draft, signal: Ended) -> bool:
     """Whether the previous response is ending a second time, as with `response.done`."""
     chain = state.conversation.chain
-    return chain is not None and signal.id == chain.parent and signal.id != draft.id
+    if chain is None or signal.id != chain.parent or signal.id == draft.id:
+        return False
+    # A server that announces no response, and gives them all one id, is answering anew.
+    return chain.announced or signal.frame["type"] == "response.done"
 
 
 def _steer_answered(state: State, *, accepted: bool) -> State:
@@ -136,19 +139,29 @@ def _ended(state: State, draft: Draft, last: Item) -> State:
     dialect = state.settings.dialect
     try:
         assembled = WIRES[dialect].assemble(map(json.loads, draft.frames), last)
+        if draft.text_pieces and not assembled.response.text:
+            assembled = _with_text(assembled, draft.text)
         items, requests = pairing.admit(assembled.items, dialect)
     except MALFORMED as error:
         return recovery.on_error(state, Failure(f"the response was unreadable: {error}"))
     response, connection = assembled.response, state.connection
     if draft.purpose == "warm_up":
         loaded = response.id and response.status == "completed"
-        chain = Chain(response.id, len(state.history)) if loaded else None
+        chain = Chain(response.id, len(state.history), draft.id is not None) if loaded else None
         state = revise(state, chain=chain, usage=state.usage + response.usage)
         return settled(evolve(state, draft=None))
     if connection.route == "http":
         connection = evolve(connection.proven(), spent=True, since=state.at)
     state = evolve(state, connection=connection.renewed())
     return settled(_answered(state, assembled, items, requests))
+
+
+def _with_text(assembled: Assembled, text: str) -> Assembled:
+    """The ending and the finished items have left out text that was streamed."""
+    items = assembled.items
+    first_call = next((n for n, item in enumerate(items) if "call_id" in item), len(items))
+    items = [*items[:first_call], {"role": "assistant", "content": text}, *items[first_call:]]
+    return evolve(assembled, response=evolve(assembled.response, text=text), items=items)
 
 
 def _answered(
@@ -168,12 +181,13 @@ def _answered(
         and response.id
         and items == assembled.items
     )
+    announced = state.draft is not None and state.draft.id is not None
     steered = any(entry.with_server for entry in conversation.inbox)
     conversation = evolve(
         conversation,
         history=history,
         calls=calls,
-        chain=Chain(response.id, len(history)) if chains else None,
+        chain=Chain(response.id, len(history), announced) if chains else None,
         usage=conversation.usage + response.usage,
         responses=conversation.responses + 1,
         results_from=len(history),

@@ -37,6 +37,8 @@ def on_closed(state: State, event: Closed) -> State:
         return state
     lost, failure = connection.lost(event.close), close_details(event.close, event.at)
     remedy = remedy_for(failure)
+    if connection.route == "http" and event.close.code == 1000 and state.draft:
+        failure = evolve(failure, message="the HTTP response ended before the API's final event")
     if state.draft or connection.status == "connecting":
         return _failed(state, lost, failure)
     if remedy != "give_up" or connection.spent:

@@ -67,9 +67,10 @@ def refuses_socket(close: Close) -> bool:
 
 def blames_input(failure: Failure) -> bool:
     """Whether the provider objected to what was said, so that sending it again cannot work."""
-    if failure.status == 413 or (failure.close and remedy_for(failure) == "use_http"):
+    if failure.status == 413 or remedy_for(failure) == "use_http":
         return True
-    return bool(
+    # A rate limit may well speak of input tokens.
+    return (failure.status or 0) < 429 and bool(
         _BLAMES_INPUT.search(failure.code or failure.type or "")
         or _POINTS_AT_INPUT.match(failure.param or failure.message)
     )

@@ -4,6 +4,7 @@ from typing import Literal
 
 from attrs import field, frozen
 
+from turnfold.engine.errors import UsageError
 from turnfold.engine.jsontext import Item
 
 
@@ -49,6 +50,10 @@ class Image:
 
     media_type: str
     base64: str = field(repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.media_type, str) or not isinstance(self.base64, str):
+            raise UsageError("an Image holds base64 text: use Image.from_bytes(data, media_type)")
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str) -> "Image":

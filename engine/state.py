@@ -71,6 +71,8 @@ class Chain:
 
     parent: str
     length: int
+    announced: bool = True
+    """Whether it began with `response.created`, as the next one then will."""
 
 
 @frozen

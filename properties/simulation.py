@@ -67,7 +67,7 @@ def simulate(
             "store": FaultyStore(store, schedule.disk),
             "transport": way,
             "dialect": getattr(way, "dialect", schedule.dialect),
-            "seed": schedule.seed,
+            "log_seed": schedule.seed,
         }
         clock = trio.testing.MockClock(autojump_threshold=_REAL_IDLE if transport else 0)
         lives = trio.run(_live, schedule, session, witness, options, clock=clock)

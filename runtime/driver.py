@@ -194,6 +194,8 @@ class Driver(Generic[S]):
                 async with anyio.create_task_group() as tasks:
                     try:
                         self.state, loaded = await self._host.load(tasks), True
+                        # If the last writer's clock was ahead of ours, waits would stretch by that.
+                        self._clock_offset += max(self.state.at - self._now(), 0)
                         self._loaded.set()
                         tasks.start_soon(self._keep_time)
                         await self._pump()

@@ -50,7 +50,7 @@ async def open_session(
     dialect: DialectName | None = None,
     transport: Transport | None = None,
     listeners: Iterable[Listener] = (),
-    seed: int | None = None,
+    log_seed: int | None = None,
     **options: Any,
 ) -> AsyncIterator[Session]:
     """Open a session, under trio or asyncio. An id that the store already has is continued.
@@ -59,7 +59,7 @@ async def open_session(
     keeps its URL if `url` is left out, and its model, instructions and request fields if `model`
     is. `history` gives a new session its earlier items, repaired on the way in.
 
-    A `seed` makes the log reproducible for tests: it fixes jitter and call keys, and starts the
+    A `log_seed` makes the log reproducible for tests: it fixes jitter and call keys, and starts the
     log's clock at the event loop's own time.
 
     Other keywords are the rarer options in docs/sessions.md, or else request fields, such as
@@ -79,7 +79,9 @@ async def open_session(
     given = {"model": model, "instructions": instructions, "output": output}
     options |= {name: value for name, value in given.items() if value is not None}
 
-    host = SessionHost(session_id, _journal(store, session_id), reproducible=seed is not None)
+    host = SessionHost(session_id, _journal(store, session_id), reproducible=log_seed is not None)
+    if not isinstance(listeners, Iterable) or not all(map(callable, listeners := [*listeners])):
+        raise UsageError("listeners must be a list of functions that take (event, state)")
     host.listeners += listeners
     driver = host.driver
     async with driver.running():
@@ -96,7 +98,7 @@ async def open_session(
             host.routes = Routes(transport)
         host.setup = Setup(settings).changed(options)
 
-        chance = Random(None if seed is None else f"{seed} {session_id} {driver.state.seq}")
+        chance = Random(None if log_seed is None else f"{log_seed} {session_id} {driver.state.seq}")
         uid, jitter_seed = f"{chance.getrandbits(64):016x}", chance.getrandbits(32)
         events = asking.opening(driver.state, host.setup.settings, history, uid, jitter_seed)
         for event in events:
@@ -110,6 +112,11 @@ def _journal(store: str | PathLike[str] | Store | None, session_id: str) -> Jour
     if store is None or isinstance(store, (str, PathLike)):
         own = MemoryStore() if store is None else open_store(store)
         return Journal(own, session_id, owns_store=True)
+    if not hasattr(store, "blocking"):
+        raise UsageError(
+            "store must be a folder, a *.db file, a postgresql:// URL or a Store; for the "
+            "request field of that name, pass fields={'store': ...}"
+        )
     return Journal(store, session_id, owns_store=False)
 
 

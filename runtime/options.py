@@ -8,6 +8,7 @@ from attrs import Factory, evolve, frozen
 from turnfold.engine.asking import plain
 from turnfold.engine.errors import UsageError
 from turnfold.engine.settings import RetryPolicy, Settings
+from turnfold.routes import ENDPOINT_OPTIONS
 from turnfold.tools import Prepared, Tool, prepare
 from turnfold.withholding import Secret, withhold
 
@@ -30,6 +31,15 @@ _SETTINGS = frozenset(
     }
 )
 
+_FIXED_AT_OPENING = ENDPOINT_OPTIONS | {
+    "history",
+    "http_fallback",
+    "listeners",
+    "log_seed",
+    "store",
+    "transport",
+}
+
 # Options of the providers' SDKs. As request fields they would be logged and sent to no purpose.
 _MISTAKES = {
     "base_url": "url=, with the full path",
@@ -40,6 +50,10 @@ _MISTAKES = {
     "timeout": "idle_timeout= or connect_timeout=",
     "verify": "tls=Tls(ca=...); verification cannot be switched off",
     "ssl": "tls=",
+    "endpoint": "url=",
+    "api_base": "url=, with the full path",
+    "auth_token": "api_key=",
+    "openai_api_key": "api_key=",
     "key": "api_key=",
     "apikey": "api_key=",
     "token": "api_key=",
@@ -68,6 +82,8 @@ class Setup:
             raise UsageError("retry must be a RetryPolicy")
         for name in _MISTAKES.keys() & options.keys():
             raise UsageError(f"{name}= is not an option: use {_MISTAKES[name]}")
+        for name in _FIXED_AT_OPENING & options.keys():
+            raise UsageError(f"{name}= cannot change now: give it to open_session")
         explicit = options.pop("fields", None) or {}
         for name, value in {**options, **explicit}.items():
             setup = setup._with_field(name, value)

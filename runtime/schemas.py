@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Annotated, Any, NotRequired
+from types import SimpleNamespace
+from typing import Annotated, Any, NotRequired, get_type_hints
 
 import docstring_parser
 from attrs import frozen
@@ -61,14 +62,34 @@ def signature_of(function: Callable[..., object], name: str) -> Signature:
         bound |= documented.keywords
         documented = documented.func
     try:
-        parameters = inspect.signature(function, eval_str=True).parameters.values()
-        offered = tuple(p for p in parameters if p.name not in bound and p.kind != p.VAR_POSITIONAL)
+        offered = tuple(
+            _resolved(parameter, documented)
+            for parameter in inspect.signature(function).parameters.values()
+            if parameter.name not in bound and parameter.kind != parameter.VAR_POSITIONAL
+        )
         build = _signature if _hashable(offered) else _signature.__wrapped__
         return build(offered, repr(offered), inspect.getdoc(documented) or "")
-    except (NameError, PydanticUserError, TypeError, ValueError) as error:
+    except NameError as error:
+        raise UsageError(
+            f"tool {name!r} has an annotation that cannot be resolved ({error}): define that type "
+            "at the top level of its module, and not under TYPE_CHECKING"
+        ) from None
+    except (PydanticUserError, TypeError, ValueError) as error:
         raise UsageError(
             f"tool {name!r} has a parameter that JSON cannot describe: {error}"
         ) from None
+
+
+def _resolved(parameter: Parameter, function: Callable[..., object]) -> Parameter:
+    """Evaluate one annotation. Those that the model never sees may name types that do not exist."""
+    if parameter.annotation is parameter.empty:
+        return parameter
+    defined = inspect.unwrap(function)
+    if not hasattr(defined, "__globals__"):  # a callable object, or a class
+        defined = defined.__init__ if inspect.isclass(defined) else type(defined).__call__
+    holder = SimpleNamespace(__annotations__={"kind": parameter.annotation})
+    hints = get_type_hints(holder, getattr(defined, "__globals__", {}), include_extras=True)
+    return parameter.replace(annotation=hints["kind"])
 
 
 @lru_cache(maxsize=1024)

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from contextvars import ContextVar
+from typing import Any
 
 import anyio
 import anyio.to_thread
@@ -67,21 +68,26 @@ class ToolRunner:
         except Exception as error:  # a validator of the host's own may raise anything
             return _error(f"the tool was not run, because its arguments are invalid: {error}")
         try:
-            if inspect.iscoroutinefunction(invoke):
+            if inspect.iscoroutinefunction(invoke) or inspect.isasyncgenfunction(invoke):
                 value = invoke()
             else:
                 # In a list, because trio refuses a coroutine as a thread's result.
                 [value] = await anyio.to_thread.run_sync(
-                    lambda: [invoke()], abandon_on_cancel=True, limiter=self._threads
+                    lambda: [_drained(invoke())], abandon_on_cancel=True, limiter=self._threads
                 )
-            if not inspect.isawaitable(value):
-                return to_result(value)
             with scope:
-                return to_result(await value)
+                if inspect.isasyncgen(value):
+                    value = [piece async for piece in value]
+                return to_result(await value if inspect.isawaitable(value) else value)
         except (Exception, SystemExit) as error:
             logger.debug("tool %s raised %s", call.name, type(error).__name__)
             return _error(f"{type(error).__name__}: {error}")
         return None
+
+
+def _drained(value: Any) -> Any:
+    """A generator's work is still to do, and belongs in the thread."""
+    return list(value) if inspect.isgenerator(value) else value
 
 
 def _error(message: str) -> Result:

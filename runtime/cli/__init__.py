@@ -32,6 +32,8 @@ class _Commands(click.Group):
             return None
         module = import_module(f"{__name__}.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
+        summary = (command.help or "").partition("\n\n")[0]
+        command.short_help = " ".join(summary.split())  # whole, where click would cut it off
         return command
 
     def invoke(self, ctx: click.Context) -> object:

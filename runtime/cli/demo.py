@@ -16,7 +16,7 @@ from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.state import State
 from turnfold.engine.timeline import timeline
 from turnfold.opening import open_session
-from turnfold.replay_reading import opened, read_log, state_at, verify
+from turnfold.replay.reading import opened, read_log, state_at, verify
 from turnfold.testing import Answer, Call, Drop, Say, SimulatedProvider
 
 _TEMPERATURES = {"Oslo": 4, "Lisbon": 17}

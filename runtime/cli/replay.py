@@ -19,7 +19,7 @@ from turnfold.engine.moments import Moment
 from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.timeline import entries
 from turnfold.engine.updates import ReasoningDelta, TextDelta
-from turnfold.replay_reading import paced, read_log, request_at, state_at, verify
+from turnfold.replay.reading import paced, read_log, request_at, state_at, verify
 
 _NOTED = ("user", "tool", "result", "placeholder", "discard", "failure", "repair", "turn")
 

@@ -14,8 +14,8 @@ from turnfold.cli.looking import one_line
 from turnfold.engine.errors import UsageError
 from turnfold.engine.jsontext import DialectName, dump
 from turnfold.engine.overview import Overview
-from turnfold.replay_reading import list_sessions, read_log
-from turnfold.replay_writing import export, fork, import_transcript
+from turnfold.replay.reading import list_sessions, read_log
+from turnfold.replay.writing import export, fork, import_transcript
 
 
 @click.command("ls")

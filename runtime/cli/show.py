@@ -10,8 +10,8 @@ from turnfold.cli import looking
 from turnfold.engine.errors import UsageError
 from turnfold.engine.jsontext import dump
 from turnfold.engine.timeline import timeline
-from turnfold.replay_reading import read_log
-from turnfold.report import to_html
+from turnfold.replay.reading import read_log
+from turnfold.replay.report import to_html
 
 
 @click.command("show")

@@ -8,7 +8,7 @@ from typing import Any
 from turnfold.engine.errors import SessionNotFound, UsageError
 from turnfold.engine.jsontext import Item
 from turnfold.opening import open_session
-from turnfold.replay_reading import read_log, replay_transport
+from turnfold.replay.reading import read_log, replay_transport
 from turnfold.session import Session
 from turnfold.stores import JsonlStore, MemoryStore
 from turnfold.transports.replay import ReplayTransport

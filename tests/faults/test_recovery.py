@@ -64,7 +64,9 @@ RESENT = {
     "response_error": (Insert('{"type":"response.error","code":"server_error"}'), RESPONSES),
     "status_code_field": (Insert('{"type":"error","status_code":503,"error":{}}'), SOCKET),
     # These dialects never repeat the whole answer, so a broken delta is a hole in it.
-    "lost_delta": (Junk("malformed"), ["chat", "anthropic"]),
+    "lost_delta": (Insert('{"choices":[{"delta":{"content":"cut'), ["chat"]),
+    "lost_block_delta": (Insert('{"type":"content_block_delta","delta":{"te'), ["anthropic"]),
+    "lost_ending": (Insert('{"type":"response.completed","response":{"id'), RESPONSES),
     "encrypted_content": (Error("invalid_encrypted_content"), RESPONSES),
     **{
         f"http_{status}": (Refuse(status, body="<html>Sorry</html>"), HTTP_ROUTES)

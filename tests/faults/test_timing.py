@@ -32,7 +32,7 @@ MINUTE = 60
 def trial_of(script=two_steps, route="socket", **faults):
     """A trial, and its options. With a seed, the log's times are those of the mock clock."""
     provider = SimulatedProvider(script, **faults)
-    return Trial(provider, route), {**in_memory(provider, route), "retry": EXACT, "seed": 1}
+    return Trial(provider, route), {**in_memory(provider, route), "retry": EXACT, "log_seed": 1}
 
 
 def gaps(trial):
@@ -59,7 +59,7 @@ async def test_default_jitter(autojump_clock):
     for seed in range(4):
         trial, options = trial_of(faults=[Drop()] * 5)
         del options["retry"]
-        await trial.run(**options | {"seed": seed})
+        await trial.run(**options | {"log_seed": seed})
         shares += [gap / base for gap, base in zip(gaps(trial), [1, 2, 4, 8, 16], strict=True)]
     assert all(1 <= share <= 1.2 for share in shares)
     assert len({round(share, 6) for share in shares}) == 20

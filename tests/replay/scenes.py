@@ -40,7 +40,7 @@ def run(main, *arguments):
 def converse(transport, act=go, *, store=None, **options):
     """What `act` returns, and the whole log."""
     store = store or MemoryStore()
-    options = {"model": "m", "tools": [step], "retry": STEADY, "seed": 1} | options
+    options = {"model": "m", "tools": [step], "retry": STEADY, "log_seed": 1} | options
 
     async def main():
         async with open_session(

@@ -11,7 +11,7 @@ import pytest
 from attrs import evolve
 from replay.scenes import DIALECTS, LOOP, SCENES, changed, converse, dropped, record, save, then
 
-from turnfold import Discard, TextDelta, UsageError, replay, replay_reading
+from turnfold import Discard, TextDelta, UsageError, replay
 from turnfold.cli import demo
 from turnfold.engine import events, fold
 from turnfold.engine.codec import encode
@@ -223,7 +223,7 @@ def test_the_stream_plays_at_any_speed(monkeypatch, speed, waits):
 
     log = dropped()
     log.append(events.Resumed(1, seq=len(log) + 1, at=1e6))
-    monkeypatch.setattr(replay_reading, "time", Clock)
+    monkeypatch.setattr(replay.reading, "time", Clock)
     said = [u for u in replay.play(log, speed=speed) if isinstance(u, (TextDelta, Discard))]
     assert said[:2] == [TextDelta("All "), Discard("All ")]
     assert "".join(update.text for update in said[2:]) == "All is done."

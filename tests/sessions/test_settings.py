@@ -63,6 +63,7 @@ async def test_a_stored_session_keeps_what_is_left_out():
         ({"idle_timeout": -1}, "idle_timeout must be"),
         ({"retry": 3}, "must be a RetryPolicy"),
         ({"output": int}, "output must be"),
+        ({"listeners": print}, "listeners must be a list"),
     ],
 )
 async def test_options_that_cannot_work_are_refused_and_nothing_is_stored(options, cause):
@@ -221,3 +222,21 @@ async def test_a_snapshot_changes_nothing_but_how_much_is_read(tmp_path):
         log = log_of(JsonlStore(tmp_path))
         assert fold(log) == session.state
         assert isinstance(log[-1], events.Stopped)
+
+
+@pytest.mark.parametrize("name", ["api_key", "url", "proxy", "headers", "store", "history"])
+async def test_what_is_fixed_at_opening_never_becomes_a_request_field(name):
+    async with session_with(SimulatedProvider()) as session:
+        with pytest.raises(UsageError, match=f"{name}= cannot change now"):
+            await session.configure(**{name: "secret"})
+        assert session.state.settings.fields == {}
+
+
+async def test_seed_is_the_models_and_store_is_ours():
+    provider = SimulatedProvider()
+    async with session_with(provider, "chat", seed=7) as session:
+        await session.send("Go")
+    assert provider.requests[0].body["seed"] == 7
+    with pytest.raises(UsageError, match="fields="):
+        async with session_with(provider, store=False):
+            pass

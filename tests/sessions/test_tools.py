@@ -278,3 +278,31 @@ async def test_tools_that_cannot_work_are_refused_at_the_start(tools, cause):
     with pytest.raises(UsageError, match=cause):
         async with session_with(SimulatedProvider(), tools=tools):
             pass
+
+
+async def test_generators_run_to_their_end():
+    def plain():
+        yield threading.current_thread() is threading.main_thread()
+
+    async def awaiting():
+        yield 1
+        raise KeyError("late")
+
+    assert await answer_to(plain) == "[false]"
+    assert await answer_to(awaiting) == "Error: KeyError: 'late'"
+
+
+async def test_a_picture_made_wrongly_is_the_tools_error_and_not_the_stores():
+    def draw():
+        return Image("image/png", b"raw")
+
+    assert "use Image.from_bytes" in await answer_to(draw)
+
+
+async def test_only_annotations_that_the_model_sees_must_resolve():
+    def visit(places: list["Place"], client: "Missing") -> "Missing":  # noqa: F821
+        return places[0].town
+
+    assert await answer_to(partial(visit, client=None), {"places": [{"town": "Ely"}]}) == "Ely"
+    with pytest.raises(UsageError, match="define that type at the top level"):
+        prepare(visit)

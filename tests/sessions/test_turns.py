@@ -1,5 +1,7 @@
 """Sending, streaming and chaining."""
 
+from contextlib import closing
+
 import pytest
 import trio
 
@@ -18,7 +20,7 @@ from turnfold import (
     UsageError,
     open_session,
 )
-from turnfold.engine import events, fold
+from turnfold.engine import encode, events, fold
 from turnfold.readers import MAX_BACKLOG
 from turnfold.stores import MemoryStore
 from turnfold.testing import (
@@ -237,3 +239,12 @@ async def test_the_hosts_own_exceptions_leave_the_block_as_they_are():
             async with open_session(transport=SimulatedProvider().transport()):
                 raise error
         assert repr(caught.value) == repr(error)
+
+
+async def test_a_log_from_a_clock_that_was_ahead_does_not_stretch_the_waits(autojump_clock):
+    store = MemoryStore()
+    with closing(store.open("s")) as writer:
+        writer.append(1, [encode(events.Started("u", 1, seq=1, at=4e9))], sync=True)
+    async with session_with(SimulatedProvider([Drop(), Say("Hi.")]), store=store) as session:
+        await session.send("Go")
+    assert 1 <= trio.current_time() <= 1.2

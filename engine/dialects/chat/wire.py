@@ -70,7 +70,7 @@ def read(text: str) -> Sequence[Signal]:
     if choice.get("finish_reason") in _BROKE_OFF:
         return (Errored({"message": "the model broke off", **choice}),)
     signals: list[Signal] = [Mark.KEEP]
-    for name, piece in _pieces(choice.get("delta") or {}):
+    for name, piece in _pieces(_delta(choice)):
         signals.append(
             TextDelta(piece) if name in ("content", "refusal") else ReasoningDelta(piece)
         )
@@ -82,10 +82,10 @@ def assemble(kept: Iterable[Item], last: Item) -> Assembled:
     texts: defaultdict[str, list[str]] = defaultdict(list)
     calls, details = Calls(), ReasoningDetails()
     extra: Item = {}
-    response_id, finish, usage = "", None, None
+    response_id, finish, usage, chunk = "", None, None, None
     for chunk in kept:
         choice = _first_choice(chunk)
-        delta = choice.get("delta") or {}
+        delta = _delta(choice)
         response_id = chunk.get("id") or response_id
         finish = choice.get("finish_reason") or finish
         usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or usage
@@ -96,6 +96,8 @@ def assemble(kept: Iterable[Item], last: Item) -> Assembled:
             calls.add(fragment)
         for fragment in delta.get("reasoning_details") or ():
             details.add(fragment)
+    if chunk is None:
+        raise ValueError("no chat chunk came before [DONE]; is this a Chat Completions URL?")
     texts.pop("thinking", None)  # no message has a field to replay it in
     fields = {name: "".join(pieces) for name, pieces in texts.items()}
     lists = {"tool_calls": calls.joined(), "reasoning_details": details.joined()}
@@ -145,6 +147,11 @@ def _first_choice(chunk: Item) -> Item:
         if not choice.get("index"):
             return expect(choice, dict)
     return {}
+
+
+def _delta(choice: Item) -> Item:
+    """Some hosts stream the whole message in one chunk."""
+    return choice.get("delta", choice.get("message")) or {}
 
 
 def _pieces(delta: Item) -> Iterator[tuple[str, str]]:

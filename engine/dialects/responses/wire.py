@@ -118,7 +118,7 @@ def assemble(kept: Iterable[Item], last: Item) -> Assembled:
     parts = [
         part
         for item in items
-        if item.get("type") == "message"
+        if item.get("type", "message") == "message"
         for part in _parts(item.get("content"))
     ]
     incomplete = last["type"] == "response.incomplete" or response.get("status") == "incomplete"

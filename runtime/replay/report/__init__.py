@@ -12,7 +12,7 @@ from turnfold.engine.jsontext import Item, dump
 from turnfold.engine.moments import moments
 from turnfold.engine.state import State
 from turnfold.engine.timeline import entries
-from turnfold.report.patches import patches
+from turnfold.replay.report.patches import patches
 
 
 def to_html(log: Iterable[Event], title: str = "session") -> str:

@@ -19,7 +19,7 @@ from turnfold.engine.jsontext import Item
 from turnfold.engine.reducer import fold
 from turnfold.engine.settings import Route, Settings
 from turnfold.engine.state import State
-from turnfold.replay_reading import StoreLike, opened, read_log
+from turnfold.replay.reading import StoreLike, opened, read_log
 from turnfold.stores import JsonlStore, Store, failures, files
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@
 from turnfold.engine.overview import Overview
 from turnfold.engine.timeline import Entry, timeline
 from turnfold.engine.verification import Divergence
-from turnfold.replay_reading import (
+from turnfold.replay.reading import (
     list_sessions,
     play,
     read_log,
@@ -15,8 +15,8 @@ from turnfold.replay_reading import (
     state_at,
     verify,
 )
-from turnfold.replay_writing import export, fork, import_transcript
-from turnfold.report import to_html
+from turnfold.replay.report import to_html
+from turnfold.replay.writing import export, fork, import_transcript
 from turnfold.transports.replay import ReplayMismatch, ReplayTransport
 
 __all__ = [
