@@ -9,8 +9,8 @@ from turnfold.engine.commands import Dial, Wake
 from turnfold.engine.decisions import decide
 from turnfold.engine.events import Event
 from turnfold.engine.reducer import advance, fold, reduce, stamp
+from turnfold.engine.review.verification import verify
 from turnfold.engine.state import State
-from turnfold.engine.verification import verify
 from turnfold.properties.validity import violations
 
 Log = Sequence[Event]

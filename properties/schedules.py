@@ -81,14 +81,14 @@ class Schedule(Value):
 
 
 DEFAULT_CALLS = (
-    Call("charge", {"seconds": 0.03}),
+    Call("charge", {"seconds": 0.12}),
     Call("charge", {"seconds": 0}),
-    Call("look_up", {"seconds": 0.05}),
+    Call("look_up", {"seconds": 0.6}),
     Call("refund", {"seconds": 0.02}),
     Call("ask_person"),
     Call("charge", {"seconds": 0.01}, id="call_0", reasoning="The usual way."),
     Call("charge", {"seconds": 0.02, "fails": True}),
-    Call("charge", {"seconds": 0.2, "stubborn": True}),
+    Call("charge", {"seconds": 2, "stubborn": True}),
     Call("charge", {"seconds": 60, "stubborn": True}),
     Call("charge", '{"seconds": '),
     Call("no_such_tool"),
@@ -102,7 +102,8 @@ _WAYS: list[tuple[DialectName, Route]] = [
     ("chat", "http"),
     ("anthropic", "http"),
 ]
-_MOMENTS = st.none() | st.integers(0, 40).map(lambda ticks: ticks / 100) | st.just(1.5)
+# A response takes about a tenth of a second, and the first retry comes after about one.
+_MOMENTS = st.sampled_from([*(ticks / 100 for ticks in range(25)), 0.5, 1.5, 40])
 _POINTS: list[testing.faults.Point] = [
     "start",
     "created",
@@ -170,9 +171,12 @@ def model_steps(calls: Sequence[Call]) -> st.SearchStrategy[Step]:
 def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[Schedule]:
     """Schedules for `simulate`, in which the model makes some of `calls`."""
     acts = st.one_of(
+        st.just(Send()),
+        st.builds(Send, _MOMENTS),
         st.builds(Send, _MOMENTS, _MOMENTS, st.booleans()),
         st.builds(Send, st.none(), _MOMENTS, st.booleans()),
-        st.builds(Resume, _MOMENTS, st.booleans()),
+        st.builds(Send, st.none(), _MOMENTS, st.just(True)),
+        st.builds(Resume, st.none() | _MOMENTS, st.booleans()),
         st.builds(Idle, st.sampled_from([0.1, 100, 3100, 4000])),
         st.builds(Chore, st.sampled_from(["reopen", "warm_up", "compact", "configure"])),
     )
@@ -184,7 +188,9 @@ def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[
         st.builds(
             Schedule,
             acts=st.lists(acts, min_size=1, max_size=5).map(tuple),
-            steps=st.lists(model_steps(_fit_for(dialect, calls)), max_size=6).map(tuple),
+            steps=st.lists(model_steps(_fit_for(dialect, calls)), min_size=1, max_size=6).map(
+                tuple
+            ),
             faults=st.lists(st.none() | network_faults(), max_size=7).map(tuple),
             handshakes=st.lists(st.none() | handshake_faults(), max_size=3).map(tuple),
             disk=st.lists(disk, max_size=3).map(tuple),

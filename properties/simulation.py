@@ -15,9 +15,9 @@ from turnfold.engine.codec import decode_log
 from turnfold.engine.events import Event
 from turnfold.engine.reducer import fold, reduce
 from turnfold.engine.remedies import blames_input
+from turnfold.engine.review.verification import verify
 from turnfold.engine.state import State
 from turnfold.engine.tool_calls import result_of
-from turnfold.engine.verification import verify
 from turnfold.opening import open_session
 from turnfold.properties.faulty_store import FaultyStore, InjectedFailure
 from turnfold.properties.schedules import Schedule

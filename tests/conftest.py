@@ -3,7 +3,7 @@
 import pytest
 
 from turnfold.engine.codec import decode_log, encode
-from turnfold.engine.verification import verify
+from turnfold.engine.review.verification import verify
 from turnfold.journal import Journal
 
 

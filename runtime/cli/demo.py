@@ -12,9 +12,9 @@ import trio
 
 from turnfold.cli.looking import one_line, print_timeline
 from turnfold.engine.errors import SessionNotFound
+from turnfold.engine.review.timeline import timeline
 from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.state import State
-from turnfold.engine.timeline import timeline
 from turnfold.opening import open_session
 from turnfold.replay.reading import opened, read_log, state_at, verify
 from turnfold.testing import Answer, Call, Drop, Say, SimulatedProvider

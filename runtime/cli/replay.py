@@ -15,9 +15,9 @@ from turnfold.engine.codec import converter
 from turnfold.engine.errors import LogDamaged, UsageError
 from turnfold.engine.events import Event
 from turnfold.engine.jsontext import dump
-from turnfold.engine.moments import Moment
+from turnfold.engine.review.moments import Moment
+from turnfold.engine.review.timeline import entries
 from turnfold.engine.settings import RetryPolicy
-from turnfold.engine.timeline import entries
 from turnfold.engine.updates import ReasoningDelta, TextDelta
 from turnfold.replay.reading import paced, read_log, request_at, state_at, verify
 

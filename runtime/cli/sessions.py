@@ -13,7 +13,7 @@ from turnfold.cli import looking
 from turnfold.cli.looking import one_line
 from turnfold.engine.errors import UsageError
 from turnfold.engine.jsontext import DialectName, dump
-from turnfold.engine.overview import Overview
+from turnfold.engine.review.overview import Overview
 from turnfold.replay.reading import list_sessions, read_log
 from turnfold.replay.writing import export, fork, import_transcript
 

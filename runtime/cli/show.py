@@ -9,7 +9,7 @@ from attrs import asdict
 from turnfold.cli import looking
 from turnfold.engine.errors import UsageError
 from turnfold.engine.jsontext import dump
-from turnfold.engine.timeline import timeline
+from turnfold.engine.review.timeline import timeline
 from turnfold.replay.reading import read_log
 from turnfold.replay.report import to_html
 

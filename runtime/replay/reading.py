@@ -10,18 +10,18 @@ from itertools import islice
 from os import PathLike
 from typing import TYPE_CHECKING, TypeAlias
 
-from turnfold.engine import verification
 from turnfold.engine.codec import decode_log
 from turnfold.engine.errors import LogDamaged, TurnfoldError, UsageError
 from turnfold.engine.events import Event, RequestSent, SteerSent
 from turnfold.engine.jsontext import Item
-from turnfold.engine.moments import Moment, moments
-from turnfold.engine.overview import Overview, overview
 from turnfold.engine.reducer import fold
+from turnfold.engine.review import verification
+from turnfold.engine.review.moments import Moment, moments
+from turnfold.engine.review.overview import Overview, overview
+from turnfold.engine.review.verification import Divergence
 from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.state import State
 from turnfold.engine.updates import Update
-from turnfold.engine.verification import Divergence
 from turnfold.stores import Store, open_store
 from turnfold.withholding import withhold
 
@@ -142,7 +142,7 @@ def replay_transport(
     and removes what may differ, such as a date. Where the recording was cancelled or steered, it
     waits `patience` seconds for the same to happen.
     """
-    from turnfold.engine.exchanges import exchanges
+    from turnfold.engine.review.exchanges import exchanges
     from turnfold.transports.replay import ReplayTransport
 
     def prepared(request: Item) -> Item:

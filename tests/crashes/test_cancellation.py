@@ -11,7 +11,7 @@ import pytest
 from support.trials import ROUTES, Trial, in_memory, log_of, two_steps
 from turnfold import TextDelta
 from turnfold.engine import events
-from turnfold.engine.verification import verify
+from turnfold.engine.review.verification import verify
 from turnfold.stores import MemoryStore
 from turnfold.testing import SimulatedProvider, Stall
 

@@ -8,7 +8,7 @@ import pytest
 from support.trials import ANY_OBJECT, QUICK, ROUTES, in_memory, log_of
 from turnfold import current_call, open_session, tool
 from turnfold.engine import events
-from turnfold.engine.verification import verify
+from turnfold.engine.review.verification import verify
 from turnfold.stores import MemoryStore
 from turnfold.testing import Answer, Call, Drop, Say, SimulatedProvider
 

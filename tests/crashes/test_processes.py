@@ -13,7 +13,7 @@ import pytest
 
 from support.trials import Trial, log_of, two_steps
 from turnfold import current_call, tool
-from turnfold.engine.verification import verify
+from turnfold.engine.review.verification import verify
 from turnfold.testing import Result, SimulatedProvider, Stall
 
 SOAK = Path(__file__).parents[2] / "benchmarks" / "soak.py"

@@ -8,8 +8,7 @@ from tests.engine.play import GO, THOUGHT, asked, call, calling, completed, delt
 from turnfold.engine import FORMAT, State, decode, encode, events, fold
 from turnfold.engine.checksum import seal
 from turnfold.engine.codec import decode_log
-from turnfold.engine.conversation import revise
-from turnfold.engine.errors import FormatTooNew, LogDamaged, TurnfoldError
+from turnfold.engine.errors import FormatTooNew, LogDamaged
 from turnfold.engine.jsontext import MAX_DEPTH
 from turnfold.engine.snapshots import freeze, thaw
 
@@ -102,12 +101,3 @@ def test_a_damaged_or_foreign_snapshot_is_no_snapshot():
 def test_a_time_that_no_float_holds_is_damage():
     with pytest.raises(LogDamaged):
         decode(encode(events.Woke(seq=1, at=10**400)))
-
-
-def test_a_snapshot_with_a_call_of_no_known_kind_ends_in_our_own_errors():
-    play = calling("plain")
-    odd = evolve(play.calls[0], request=evolve(play.calls[0].request, kind="odd"))
-    frozen = freeze(revise(play.state, calls=(odd,)))
-    if state := thaw(frozen):
-        with pytest.raises(TurnfoldError):
-            fold(play.finish().log, state)

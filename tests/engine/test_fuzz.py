@@ -27,9 +27,9 @@ from turnfold.engine import State, decide, decode, encode, events, fold, reduce
 from turnfold.engine.checksum import seal
 from turnfold.engine.codec import to_data
 from turnfold.engine.errors import TurnfoldError
+from turnfold.engine.review.timeline import timeline
+from turnfold.engine.review.verification import verify
 from turnfold.engine.snapshots import freeze, thaw
-from turnfold.engine.timeline import timeline
-from turnfold.engine.verification import verify
 
 fuzz = settings(
     derandomize=True,

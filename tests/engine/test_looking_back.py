@@ -6,8 +6,8 @@ from attrs import evolve
 from tests.engine.play import GO, HI, Play, asked, completed, created, error, texts, user
 from turnfold.engine import events
 from turnfold.engine.errors import LogDamaged
-from turnfold.engine.exchanges import START_OVER, exchanges
-from turnfold.engine.moments import moments
+from turnfold.engine.review.exchanges import START_OVER, exchanges
+from turnfold.engine.review.moments import moments
 
 
 def warmed_and_steered():

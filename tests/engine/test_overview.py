@@ -3,7 +3,7 @@ import pytest
 from tests.engine.play import GO, HI, Play, answered, asked, calling, completed, error
 from turnfold.engine import encode, events, fold
 from turnfold.engine.errors import LogDamaged
-from turnfold.engine.overview import Overview, overview
+from turnfold.engine.review.overview import Overview, overview
 
 FORKED = events.Forked("fork", "s")
 ORDINARY = {

@@ -42,7 +42,7 @@ def test_a_listing_agrees_with_the_fold_at_every_event(scene, dialect):
 @pytest.mark.parametrize("scene", ["faults", "approval", "exhausted", "cancelled"])
 def test_a_listing_does_not_fold_an_ordinary_log(scene, monkeypatch):
     store = save(log := record(**SCENES[scene]), MemoryStore())
-    monkeypatch.delattr("turnfold.engine.overview.fold")
+    monkeypatch.delattr("turnfold.engine.review.overview.fold")
     assert [row.events for row in replay.list_sessions(store)] == [len(log)]
 
 

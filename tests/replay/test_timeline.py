@@ -5,7 +5,7 @@ from turnfold import Image, Result, tool
 from turnfold.engine import events
 from turnfold.engine.close import Close
 from turnfold.engine.pairing import UNKNOWN_OUTCOME
-from turnfold.engine.timeline import Entry, text_of, timeline
+from turnfold.engine.review.timeline import Entry, text_of, timeline
 from turnfold.testing import AgeLimit, Call, Error, ForgetParent, Incomplete, Junk, Say, Stall
 
 

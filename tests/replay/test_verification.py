@@ -17,12 +17,13 @@ from replay.scenes import (
 )
 
 from turnfold import RetryPolicy, tool
-from turnfold.engine import events, fold, invariants
+from turnfold.engine import events, fold
 from turnfold.engine.close import Close
 from turnfold.engine.conversation import revise
 from turnfold.engine.history import History
 from turnfold.engine.results import Result
-from turnfold.engine.verification import Divergence, verify
+from turnfold.engine.review import invariants
+from turnfold.engine.review.verification import Divergence, verify
 from turnfold.testing import Call, Say
 
 

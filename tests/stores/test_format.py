@@ -11,7 +11,7 @@ from turnfold import FormatTooNew, Usage
 from turnfold.engine import decode, encode, fold
 from turnfold.engine.checksum import seal
 from turnfold.engine.codec import EVENT_TYPES
-from turnfold.engine.verification import verify
+from turnfold.engine.review.verification import verify
 from turnfold.testing import SimulatedProvider
 
 SAMPLE = Path(__file__).with_name("format-1.jsonl")

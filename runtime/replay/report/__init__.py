@@ -9,9 +9,9 @@ from string import Template
 from turnfold.engine.errors import LogDamaged
 from turnfold.engine.events import Event
 from turnfold.engine.jsontext import Item, dump
-from turnfold.engine.moments import moments
+from turnfold.engine.review.moments import moments
+from turnfold.engine.review.timeline import entries
 from turnfold.engine.state import State
-from turnfold.engine.timeline import entries
 from turnfold.replay.report.patches import patches
 
 

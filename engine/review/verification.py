@@ -9,8 +9,8 @@ from turnfold.engine.commands import Wake
 from turnfold.engine.decisions import decide
 from turnfold.engine.errors import TranscriptError
 from turnfold.engine.events import Event, Forked, Intent, Resumed
-from turnfold.engine.invariants import Invariants
 from turnfold.engine.reducer import reduce, stamp
+from turnfold.engine.review.invariants import Invariants
 from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.state import State
 

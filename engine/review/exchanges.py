@@ -16,9 +16,9 @@ from turnfold.engine.events import Event
 from turnfold.engine.failure import Failure
 from turnfold.engine.history import History
 from turnfold.engine.jsontext import Item, dump, parse
-from turnfold.engine.moments import Moment
 from turnfold.engine.receiving import receive
 from turnfold.engine.reducer import reduce
+from turnfold.engine.review.moments import Moment
 from turnfold.engine.state import State
 
 _OF_THE_LINK = ("type", "stream", "previous_response_id")

@@ -5,12 +5,13 @@ from typing import Literal, TypeAlias
 
 from attrs import frozen
 
-from turnfold.engine import events, pairing, reasons, tool_calls
+from turnfold.engine import events, pairing, tool_calls
 from turnfold.engine.events import Event
 from turnfold.engine.failure import close_details
 from turnfold.engine.jsontext import Item, dump
-from turnfold.engine.moments import Moment, moments
 from turnfold.engine.results import Response, Result
+from turnfold.engine.review import reasons
+from turnfold.engine.review.moments import Moment, moments
 from turnfold.engine.settings import Settings
 from turnfold.engine.state import Call
 from turnfold.engine.updates import CallFinished, CallStarted, Discard, OtherFrame, ResponseFinished

@@ -1,9 +1,9 @@
 """Why the engine decided as it did, in words."""
 
 from turnfold.engine.events import CloseReason, Dialing, Ending, HangUpReason, RequestSent
-from turnfold.engine.moments import Moment
 from turnfold.engine.recovery import TIMEOUTS
 from turnfold.engine.remedies import Remedy
+from turnfold.engine.review.moments import Moment
 from turnfold.engine.state import Call, State
 
 FOR_HANGING_UP: dict[HangUpReason, str] = {

@@ -1,0 +1,1 @@
+"""Reading a finished log: timelines, verification, and what a replay needs."""
