@@ -51,7 +51,11 @@ def loop() -> Iterator[Row]:
     """A tool loop in a new session."""
     yield Row(
         "20-step tool loop, per step",
-        [*_loopers(), Contender("floor: websockets, json, two syncs", "floors.durable_loop")],
+        [
+            *_loopers(),
+            Contender("floor: websockets, json, two syncs", "floors.durable_loop"),
+            Contender("floor: the same, off the loop", "floors.durable_loop", {"off_loop": True}),
+        ],
         _against((AGENTS, PYDANTIC, "LangGraph"), 2),
         {"calls": 20},
         rounds=21,
@@ -101,6 +105,7 @@ def reopen() -> Iterator[Row]:
             *(Contender(name, "our_logs.reopen", {"as_dicts": how}) for name, how in ours.items()),
             Contender(AGENTS_STORING, "openai_agents.reopen"),
             Contender(LANGGRAPH_STORING, "lang_graph.reopen"),
+            Contender("floor: json on the items", "our_logs.parse_items"),
         ],
         [Goal(name, rivals, 2) for name in ours],
         {"turns": 1_000},
@@ -118,6 +123,7 @@ def fold() -> Iterator[Row]:
             Contender(bursts, "our_logs.fold_log", {"singly": False}),
             Contender(whole, "event_sourcing.fold_log", {"whole": True}),
             Contender(lean, "event_sourcing.fold_log", {"whole": False}),
+            Contender("floor: json on each record and its frame", "our_logs.parse_log"),
         ],
         [Goal(single, (whole,), 3), Goal(single, (lean,), None), Goal(bursts, (whole,), None)],
         {"turns": 100},
@@ -141,7 +147,11 @@ def crowd() -> Iterator[Row]:
     for sessions, factor in ((1_000, 2), (100, None)):
         yield Row(
             f"{sessions:,} sessions at 50 deltas a second, per delta",
-            [*_ours("crowd"), Contender(AGENTS, "openai_agents.crowd")],
+            [
+                *_ours("crowd"),
+                Contender(AGENTS, "openai_agents.crowd"),
+                Contender("floor: websockets and json", "floors.crowd"),
+            ],
             [
                 *_against((AGENTS,), factor, "cpu"),
                 *_against((AGENTS,), factor, "memory"),

@@ -12,6 +12,7 @@ from trio_websocket import open_websocket_url
 from websockets.asyncio.client import connect
 from websockets.frames import Frame, Opcode
 
+from benchmarks.crowds import Crowd, Hear
 from benchmarks.rounds import Round, expect
 from benchmarks.script import MODEL, TOOL_SCHEMA, Script, continuation
 from benchmarks.server.responses import compact, events
@@ -52,32 +53,49 @@ async def trio_burst(this: Round, deltas: int) -> None:
     this.check(script, text)
 
 
-async def durable_loop(this: Round, calls: int) -> None:
+async def durable_loop(this: Round, calls: int, off_loop: bool = False) -> None:
     """The least that a durable step does: sync before the tool runs, and before its result goes.
 
-    The syncs block the event loop, which a library must not do.
+    Unless `off_loop`, the syncs block the event loop, which a library must not do.
     """
     script, step = Script(calls), this.tool()
     news: dict[str, Any] = {"input": script.prompt()}
     with this.timed(calls), (this.folder / "log").open("ab", buffering=0) as log:
 
-        def keep(*lines: bytes) -> None:
+        def write(lines: tuple[bytes, ...]) -> None:
             log.write(b"\n".join(lines))
             os.fdatasync(log.fileno())
 
+        async def keep(*lines: bytes) -> None:
+            await anyio.to_thread.run_sync(write, lines) if off_loop else write(lines)
+
         async with connect(script.url("ws", this.port), proxy=None) as socket:
             while True:
-                keep((request := _create(tools=[TOOL_SCHEMA], **news)).encode())
+                await keep((request := _create(tools=[TOOL_SCHEMA], **news)).encode())
                 await socket.send(request)
                 frames = [await socket.recv(decode=False)]
                 while (event := json.loads(frames[-1]))["type"] != "response.completed":
                     frames.append(await socket.recv(decode=False))
-                keep(*frames)
+                await keep(*frames)
                 if (item := event["response"]["output"][0])["type"] != "function_call":
                     break
                 output = await step(json.loads(item["arguments"])["n"])
                 news = continuation(event["response"]["id"], item["call_id"], output)
     this.check(script, item["content"][0]["text"])
+
+
+async def crowd(this: Round, sessions: int, deltas: int) -> None:
+    """Hold many sockets with `websockets`, and parse each delta. Nothing is kept."""
+
+    async def speak(script: Script, name: str, hear: Hear) -> None:
+        url = script.url("ws", this.port)
+        async with connect(url, proxy=None, open_timeout=None, ping_interval=None) as socket:
+            await socket.send(_create(input=script.prompt()))
+            while (event := json.loads(await socket.recv()))["type"] != "response.completed":
+                if event["type"] == "response.output_text.delta":
+                    hear(event["delta"])
+
+    await Crowd(sessions, deltas).measure(this, speak)
 
 
 async def thread_hop(this: Round, count: int) -> None:

@@ -1,5 +1,6 @@
 """Reading what turnfold wrote in real sessions with the loopback server."""
 
+import json
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
@@ -91,3 +92,24 @@ async def fold_log(this: Round, turns: int, singly: bool) -> None:
             state = fold(decode_log(store.read("bench"), "bench"))
             this.stop(state.seq if singly else sum(sizes))
     _check(state, turns)
+
+
+async def parse_log(this: Round, turns: int) -> None:
+    """The floor of `fold_log`: read the records, and parse each one and the frame in it."""
+    with closing(JsonlStore(await written(this, turns, singly=True))) as store, this.timed():
+        count = 0
+        for record in store.read("bench"):
+            count += 1
+            for frame in json.loads(record).get("frames", ()):
+                json.loads(frame)
+        this.stop(count)
+
+
+async def parse_items(this: Round, turns: int) -> None:
+    """The floor of `reopen` with dicts: one `json.loads` of a history that is in memory."""
+    options = settings(this, CHAT, store=await written(this, turns))
+    async with open_session("bench", **options) as session:
+        text = f"[{','.join(session.state.history.texts)}]"
+    with this.timed():
+        items = json.loads(text)
+    expect("items", len(items), 4 * turns)

@@ -2,11 +2,15 @@
 
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from support.damage import damaged
 from support.messages import asks, call, output, tool, user
+from turnfold import check
 from turnfold.engine.errors import TranscriptError
 from turnfold.stores.transcripts import load_transcript
 
@@ -97,3 +101,42 @@ def test_a_bad_database_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:40])
     with pytest.raises(TranscriptError, match="cannot read the database"):
         load_transcript(path)
+
+
+def cell(value):
+    return json.dumps(value) if isinstance(value, (dict, list)) else value
+
+
+ITEM_ROWS = [["s", user()], ["s", call("a")], ["s", output("a")]]
+INDEX_ROWS = [
+    ["s", "m", [user(), asks("a"), tool("a")], {"boundary_index": 1, "summary_text": "S"}]
+]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    items=damaged(ITEM_ROWS),
+    index=damaged(INDEX_ROWS),
+    flips=st.lists(st.tuples(st.integers(0, 8191), st.integers(0, 255)), max_size=3),
+)
+def test_damaged_databases_end_in_our_own_errors(tmp_path_factory, items, index, flips):
+    folder = tmp_path_factory.mktemp("damaged")
+    tables = {
+        "agents.db": ("agent_messages", ["session_id", "message_data", "id"], items),
+        "coworker.db": ("sessions", ["session_id", "model", "messages", "compaction"], index),
+    }
+    for name, (table, columns, rows) in tables.items():
+        with closing(sqlite3.connect(":memory:")) as database:
+            database.execute(f"CREATE TABLE {table} ({', '.join(columns)})")
+            for row in rows:
+                cells = [*map(cell, row if isinstance(row, list) else [row]), *[None] * 4]
+                marks = ", ".join("?" * len(columns))
+                database.execute(f"INSERT INTO {table} VALUES ({marks})", cells[: len(columns)])
+            database.commit()
+            content = bytearray(database.serialize())
+        for position, byte in flips:
+            content[position] = byte
+        (folder / name).write_bytes(content)
+        with suppress(TranscriptError):
+            transcript = load_transcript(folder / name)
+            assert not check(transcript.messages, transcript.dialect)
