@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from turnfold.engine import events, pairing, tool_calls
+from turnfold.engine import events, pairing, tool_calls, turns
 from turnfold.engine.dialects.registry import WIRES
 from turnfold.engine.errors import TranscriptError, UsageError
 from turnfold.engine.events import Event
@@ -65,7 +65,7 @@ def add_input(state: State, given: UserInput, *, steer: bool = False) -> events.
     """The user's input, as messages in the session's dialect."""
     _require_model(state)
     if state.turn.status == "paused":
-        _require_tools(state, run_open_calls=False)
+        _require_tools(state)
     return events.InputAdded(_messages(given, state.settings.dialect), steer)
 
 
@@ -74,8 +74,9 @@ def resume(state: State, *, run_open_calls: bool = False) -> events.TurnResumed 
     if state.turn.status == "idle":
         return None
     _require_model(state)
-    _require_tools(state, run_open_calls=run_open_calls)
-    return events.TurnResumed(run_open_calls)
+    event = events.TurnResumed(run_open_calls)
+    _require_tools(turns.on_turn_resumed(state, event))
+    return event
 
 
 def warm_up(state: State) -> events.WarmUpAsked:
@@ -99,6 +100,8 @@ def deny(state: State, key: str, reason: str = "") -> events.CallDenied:
 def supply(state: State, key: str, result: Result) -> events.ToolFinished:
     """The result of a call that has no real one, and is not running here."""
     call = tool_calls.find(state, key)
+    if call and call.request.kind == "mcp_approval_request":
+        raise UsageError(f"call {key!r} takes no result: approve() or deny() it")
     is_open = call is not None and not (call.result or call.executing)
     if not is_open and not any(unheard.key == key for unheard in state.conversation.unheard):
         raise UsageError(f"call {key!r} does not wait for a result{_waiting(state)}")
@@ -189,11 +192,10 @@ def _require_quiet(state: State, action: str) -> None:
         raise UsageError(f"cannot {action} while a turn is running: wait for its reply")
 
 
-def _require_tools(state: State, *, run_open_calls: bool) -> None:
+def _require_tools(state: State) -> None:
     """A writer that lacks a tool must not use up a call that another could run."""
     for call in state.conversation.calls:
-        asked = run_open_calls and call.status == "unknown" and call.started_at is None
-        due = (call.status == "pending" or asked) and not call.doomed
+        due = call.status == "pending" and not call.doomed
         if due and not (tool_calls.awaited(call, state.settings) or state.settings.tool(call.name)):
             raise UsageError(
                 f"the unfinished turn has to run {call.name!r}: pass that tool to open_session, "

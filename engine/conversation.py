@@ -89,10 +89,15 @@ def _starting_from(conversation: Conversation, items: Sequence[Item]) -> Convers
     )
 
 
+def from_elsewhere(call: Call) -> Call:
+    """An open call that may have run in another session runs here only if the host asks."""
+    return call if call.result else evolve(call, status="unknown", doomed=call.doomed or "unknown")
+
+
 def adopted(state: State, items: Sequence[Item]) -> State:
     """`items` are the whole history now. Their open calls may have run elsewhere."""
     requests = pairing.pending_calls(list(items), state.settings.dialect)
-    calls = tuple(evolve(call, status="unknown") for call in open_calls(state, requests))
+    calls = tuple(map(from_elsewhere, open_calls(state, requests)))
     conversation = _starting_from(state.conversation, items)
     return evolve(state, conversation=evolve(conversation, calls=calls, half_answered=bool(calls)))
 

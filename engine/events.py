@@ -180,9 +180,10 @@ class ToolFinished(Event):
 
 @frozen
 class ToolStopped(Event):
-    """A tool was cancelled before it finished."""
+    """A tool was cancelled before it finished, or so early that it never `began`."""
 
     key: str
+    began: bool = True
 
 
 # What the engine decides

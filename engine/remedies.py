@@ -38,8 +38,11 @@ _BY_MESSAGE: dict[Remedy, str] = {
     "|must have a single result|ids must be unique|Expected an ID that begins with",
 }
 
-_BLAMES_INPUT = re.compile("context_length_exceeded|invalid_prompt|_policy|image|request_too_large")
-_POINTS_AT_INPUT = re.compile(r"(input|messages)\b|prompt is too long")
+_BLAMES_INPUT = re.compile(
+    "context_(length|size|window)|invalid_prompt|_policy|image|request_too_large"
+)
+_POINTS_AT_INPUT = re.compile(r"(input|messages)\b")
+_TOO_LONG = re.compile("prompt is too long|context (length|size|window)", re.IGNORECASE)
 _NO_SOCKET_HERE = frozenset({200, 400, 403, 404, 405, 426, 501})
 _TRY_AGAIN = frozenset({408, 409, 429})
 _MESSAGE_TOO_BIG = 1009
@@ -73,6 +76,7 @@ def blames_input(failure: Failure) -> bool:
     return (failure.status or 0) < 429 and bool(
         _BLAMES_INPUT.search(failure.code or failure.type or "")
         or _POINTS_AT_INPUT.match(failure.param or failure.message)
+        or _TOO_LONG.search(failure.message)
     )
 
 

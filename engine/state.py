@@ -30,6 +30,8 @@ class Call:
     gate: Gate | None = None
     approved: bool = False
     started_at: float | None = None
+    rerun: bool = False
+    """Whether an earlier run, of unknown outcome, came before the latest start."""
     doomed: CloseReason | None = None
     """Why it is to get a placeholder and not to run."""
     result: Result | None = None

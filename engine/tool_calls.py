@@ -46,10 +46,15 @@ def find(state: State, key: str) -> Call | None:
     return None
 
 
+def is_running(state: State, key: str) -> bool:
+    """Whether this call's tool has been started, and is still wanted."""
+    return (call := find(state, key)) is not None and call.status == "running"
+
+
 def awaited(call: Call, settings: Settings) -> Gate | None:
     """What the call still needs from the host. A gate holds if it held then or holds now."""
     gate = call.gate or gate_for(call.request, settings)
-    if call.result or call.executing or (gate == "approval" and call.approved):
+    if call.result or call.executing or call.doomed or (gate == "approval" and call.approved):
         return None
     return gate
 
@@ -78,7 +83,9 @@ def _changed(state: State, key: str, **changes: Any) -> State:
 
 def on_started(state: State, event: ToolStarted) -> State:
     """From here on, a crash leaves the outcome unknown."""
-    return _changed(state, event.key, status="running", started_at=event.at)
+    call = find(state, event.key)
+    rerun = call is not None and call.status == "unknown"
+    return _changed(state, event.key, status="running", started_at=event.at, rerun=rerun)
 
 
 def on_stopping(state: State, event: ToolStopping) -> State:
@@ -87,9 +94,13 @@ def on_stopping(state: State, event: ToolStopping) -> State:
 
 
 def on_stopped(state: State, event: ToolStopped) -> State:
-    """Nobody knows how far the tool got."""
+    """Nobody knows how far the tool got, unless it never began."""
     call = find(state, event.key)
-    return _changed(state, event.key, status="unknown") if call and call.executing else state
+    if call is None or not call.executing:
+        return state
+    if event.began or call.rerun:
+        return _changed(state, event.key, status="unknown")
+    return _changed(state, event.key, status="pending", started_at=None)
 
 
 def on_approved(state: State, event: CallApproved) -> State:

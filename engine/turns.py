@@ -11,7 +11,14 @@ from collections.abc import Callable
 from attrs import evolve
 
 from turnfold.engine.connection import Connection
-from turnfold.engine.conversation import adopted, repaired, revise, settled, withdrawn
+from turnfold.engine.conversation import (
+    adopted,
+    from_elsewhere,
+    repaired,
+    revise,
+    settled,
+    withdrawn,
+)
 from turnfold.engine.events import (
     Cancelled,
     Compacted,
@@ -41,25 +48,25 @@ def on_started(state: State, event: Started) -> State:
 
 def on_resumed(state: State, event: Resumed) -> State:
     """Nothing runs until the new writer asks."""
-    return _orphaned(state, event.seed, lambda call: call.executing)
+    return _orphaned(state, event.seed, _cut_off)
+
+
+def _cut_off(call: Call) -> Call:
+    return evolve(call, status="unknown") if call.executing else call
 
 
 def on_forked(state: State, event: Forked) -> State:
     """Open calls keep their keys, so that an outside service can tell that it has seen them."""
-    state = _orphaned(state, state.connection.seed, lambda call: call.result is None)
+    state = _orphaned(state, state.connection.seed, from_elsewhere)
     if state.turn.status == "paused":
         state = evolve(state, turn=evolve(state.turn, status="interrupted"))
     return revise(state, uid=event.uid)
 
 
-def _orphaned(state: State, seed: int, in_doubt: Callable[[Call], bool]) -> State:
+def _orphaned(state: State, seed: int, doubt: Callable[[Call], Call]) -> State:
     old = state.connection
     state = _interrupted(state, Connection(attempt=old.attempt, seed=seed))
-    calls = tuple(
-        evolve(call, status="unknown") if in_doubt(call) else call
-        for call in state.conversation.calls
-    )
-    return revise(state, calls=calls)
+    return revise(state, calls=tuple(map(doubt, state.conversation.calls)))
 
 
 def on_stopped(state: State, event: Stopped) -> State:
@@ -140,16 +147,16 @@ def on_turn_resumed(state: State, event: TurnResumed) -> State:
     if turn.status in ("idle", "running"):
         return state
     if event.run_open_calls:
-        # A call that started in this log is never run twice, whatever the caller asks.
-        calls = tuple(
-            evolve(call, status="pending")
-            if call.status == "unknown" and call.started_at is None
-            else call
-            for call in state.conversation.calls
-        )
-        state = revise(state, calls=calls)
+        state = revise(state, calls=tuple(map(_asked_for, state.conversation.calls)))
     steps = 0 if turn.status == "failed" else turn.steps
     return settled(_running(state, evolve(turn, steps=steps, tried=(), failure=None)))
+
+
+def _asked_for(call: Call) -> Call:
+    """One that started in this log stays unknown, and so runs again only if it is idempotent."""
+    if call.status != "unknown" or call.doomed != "unknown":
+        return call
+    return evolve(call, doomed=None, status="pending" if call.started_at is None else "unknown")
 
 
 def _running(state: State, turn: Turn) -> State:

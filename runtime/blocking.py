@@ -62,7 +62,7 @@ class BlockingStream:
         return next(self._updates)
 
     def reply(self) -> Reply:
-        """Wait for the turn to end, passing over any updates that have not been read."""
+        """Wait for the turn to end, whether or not its updates are read."""
         return _wait(self._portal, self._stream.reply)
 
     def _batches(self) -> Iterator[Update]:

@@ -9,7 +9,7 @@ from anyio.abc import TaskGroup
 from turnfold.driver import Driver
 from turnfold.engine import decisions, reducer
 from turnfold.engine.commands import Action, Dial, HangUp, RunTool, Send, StopTool
-from turnfold.engine.events import Event
+from turnfold.engine.events import Event, RequestSent
 from turnfold.engine.state import State
 from turnfold.engine.updates import Update
 from turnfold.journal import Journal
@@ -35,14 +35,13 @@ class SessionHost:
         self.driver: Driver[State] = Driver(self, reproducible=reproducible)
         self.readers: list[Reader] = []
         self.listeners: list[Listener] = []
-        self.context = copy_context()
-        """Tools and listeners see the context variables of the caller who set the turn going."""
+        self._context = copy_context()  # in which tools and listeners run
         self._session = session
         self._journal = journal
 
     async def load(self, tasks: TaskGroup) -> State:
         self._links = Links(tasks, self.driver, lambda frames: screen(frames, self.setup.secrets))
-        self._runner = ToolRunner(tasks, self.driver.submit)
+        self._runner = ToolRunner(tasks, self.driver)
         return await self._journal.load()
 
     async def append(self, entries: Sequence[tuple[Event, State]], *, sync: bool) -> None:
@@ -63,10 +62,12 @@ class SessionHost:
 
     def perform(self, action: Action) -> None:
         match action:
-            case Send(intent, text):
-                self._links.send(intent.attempt, restore(text, self.setup.secrets))
+            case Send(RequestSent(attempt), text):
+                self._links.send(attempt, restore(text, self.setup.secrets))
+            case Send(steer, text):
+                self._links.send(steer.attempt, text)
             case RunTool(call=call):
-                self.context.run(self._runner.start, self.setup.tools[call.name], call)
+                self._context.run(self._runner.start, self.setup.tools[call.name], call)
             case StopTool(intent):
                 self._runner.stop(intent.key)
             case Dial(intent) if self.routes:
@@ -77,6 +78,15 @@ class SessionHost:
     def publish(self, seq: int, updates: Sequence[Update]) -> None:
         for reader in self.readers:
             reader.take(seq, updates)
+        self.follow_eldest_caller()
+
+    def follow_eldest_caller(self) -> bool:
+        """Take on the context of whoever has waited longest. Says whether anyone waits."""
+        for reader in self.readers:
+            if reader.outcome is None:
+                self._context = reader.context
+                return True
+        return False
 
     def abort(self, error: Exception) -> None:
         for reader in self.readers:
@@ -92,6 +102,6 @@ class SessionHost:
 
     def _tell(self, listener: Callable[..., object], *arguments: object) -> None:
         try:
-            self.context.run(listener, *arguments)
+            self._context.run(listener, *arguments)
         except Exception:
             logger.exception("session %r: a listener raised", self._session)

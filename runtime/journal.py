@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+import anyio
 import anyio.to_thread
 from anyio import CapacityLimiter
 from anyio.lowlevel import RunVar, checkpoint
@@ -41,7 +42,11 @@ class Journal:
 
     async def load(self) -> State:
         """Take ownership of the session, and fold what is stored."""
-        return await self._call(self._load)
+        try:
+            return await self._call(self._load)
+        except anyio.get_cancelled_exc_class():  # only asyncio's own cancellation gets this far
+            self._release()
+            raise
 
     async def append(self, events: Sequence[Event], state: State, *, sync: bool) -> None:
         """Store `events`, which lead to `state`."""

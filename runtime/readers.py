@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import copy_context
 from itertools import groupby
 
 import anyio
@@ -30,6 +31,8 @@ class Reader:
     def __init__(self, since: int, *, queued: bool, keeps_updates: bool) -> None:
         self.backlog: deque[Update] = deque()
         self.outcome: Reply | Failure | Exception | None = None
+        self.context = copy_context()
+        self.ended = anyio.Event()
         self._since = since
         self._queued = queued  # its input waits behind someone else's
         self._keeps_updates = keeps_updates
@@ -59,6 +62,7 @@ class Reader:
         """Nothing more will come."""
         if self.outcome is None:
             self.outcome = outcome
+        self.ended.set()
         if self._news:
             self._news.set()
 
@@ -66,7 +70,8 @@ class Reader:
         """Wait for an update or the outcome."""
         if self.backlog or self.outcome is not None:
             return await anyio.lowlevel.checkpoint()
-        self._news = anyio.Event()
+        if self._news is None or self._news.is_set():
+            self._news = anyio.Event()
         return await self._news.wait()
 
     def _ends_with(self, outcome: Reply | Failure) -> bool:
@@ -108,12 +113,10 @@ class Stream:
         return updates
 
     async def reply(self) -> Reply:
-        """Wait for the turn to end, passing over any updates that have not been read."""
-        reader = self._reader
-        while reader.outcome is None:
-            reader.backlog.clear()
-            await reader.wait()
-        return self._conclude(reader.outcome)
+        """Wait for the turn to end, whether or not its updates are read."""
+        await self._reader.ended.wait()
+        assert self._reader.outcome is not None
+        return self._conclude(self._reader.outcome)
 
 
 def _condensed(backlog: Iterable[Update]) -> Iterable[Update]:

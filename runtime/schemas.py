@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Annotated, Any, NotRequired, get_type_hints
 
@@ -54,13 +54,10 @@ class Signature:
     positional: tuple[str, ...]
 
 
-def signature_of(function: Callable[..., object], name: str) -> Signature:
-    """Read a function's annotations and docstring."""
-    bound: dict[str, object] = {}
-    documented = function
-    while isinstance(documented, partial):  # what it binds is none of the model's business
-        bound |= documented.keywords
-        documented = documented.func
+def signature_of(
+    function: Callable[..., object], documented: Callable[..., object], bound: set[str], name: str
+) -> Signature:
+    """Read a function. `documented` is the one inside any partials, which bind `bound`."""
     try:
         offered = tuple(
             _resolved(parameter, documented)

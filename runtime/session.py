@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from contextvars import copy_context
 from typing import Any
 
 import anyio.lowlevel
@@ -122,7 +121,7 @@ class Session:
         try:
             await self._driver.until(lambda state: not state.warming_up)
         finally:
-            if self.state.warming_up and not self._host.readers:
+            if self.state.warming_up and not self._host.follow_eldest_caller():
                 self._driver.submit(Cancelled())
         return self.state.conversation.chain is not None
 
@@ -153,15 +152,14 @@ class Session:
         queued = isinstance(event, InputAdded) and state.turn.status == "running"
         reader = Reader(state.seq + 1, queued=queued, keeps_updates=updates)
         host.readers.append(reader)
-        if state.turn.status != "running":
-            host.context = copy_context()
+        host.follow_eldest_caller()
         try:
             self._driver.submit(event)
             yield Stream(reader, self._conclude)
         finally:
             host.readers.remove(reader)
             reader.end(UsageError("this stream's block has ended"))
-            if not host.readers and self.state.turn.status == "running":
+            if not host.follow_eldest_caller() and self.state.turn.status == "running":
                 self._driver.submit(Cancelled())
 
     def _conclude(self, outcome: Reply | Failure | Exception) -> Reply:

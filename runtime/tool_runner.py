@@ -1,19 +1,23 @@
 """Runs tools, and reports how they ended as events."""
 
+import asyncio
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Awaitable
 from contextvars import ContextVar
 from typing import Any
 
 import anyio
 import anyio.to_thread
+import sniffio
 from anyio.abc import TaskGroup
 
+from turnfold.driver import Driver
+from turnfold.engine import tool_calls
 from turnfold.engine.errors import UsageError
-from turnfold.engine.events import Event, ToolFinished, ToolStopped
+from turnfold.engine.events import ToolFinished, ToolStopped
 from turnfold.engine.results import Result
-from turnfold.engine.state import Call
+from turnfold.engine.state import Call, State
 from turnfold.listeners import logger
 from turnfold.rendering import to_result
 from turnfold.tools import Prepared
@@ -32,9 +36,9 @@ def current_call() -> Call:
 class ToolRunner:
     """Performs `RunTool` and `StopTool`. Each call has a task, and a plain function a thread."""
 
-    def __init__(self, tasks: TaskGroup, report: Callable[[Event], object]) -> None:
+    def __init__(self, tasks: TaskGroup, driver: Driver[State]) -> None:
         self._tasks = tasks
-        self._report = report
+        self._driver = driver
         self._scopes: dict[str, anyio.CancelScope] = {}
         self._threads = anyio.CapacityLimiter(math.inf)
 
@@ -49,18 +53,17 @@ class ToolRunner:
             scope.cancel()
 
     async def _run(self, tool: Prepared, call: Call, scope: anyio.CancelScope) -> None:
+        if not tool_calls.is_running(self._driver.state, call.key):
+            # The turn was cancelled while this start was on its way to the disk.
+            del self._scopes[call.key]
+            return self._driver.submit(ToolStopped(call.key, began=False))
         running_call.set(call)
         result = None
         try:
             result = await self._result(tool, call, scope)
-        except anyio.get_cancelled_exc_class():
-            if self._tasks.cancel_scope.cancel_called:
-                raise
-            # Under asyncio the tool awaited something that was cancelled. We were not.
-            result = _error("the tool was cancelled from within; its outcome is unknown")
         finally:
             del self._scopes[call.key]
-            self._report(ToolFinished(call.key, result) if result else ToolStopped(call.key))
+            self._driver.submit(ToolFinished(call.key, result) if result else ToolStopped(call.key))
 
     async def _result(self, tool: Prepared, call: Call, scope: anyio.CancelScope) -> Result | None:
         try:
@@ -77,17 +80,51 @@ class ToolRunner:
                 )
             with scope:
                 if inspect.isasyncgen(value):
-                    value = [piece async for piece in value]
-                return to_result(await value if inspect.isawaitable(value) else value)
+                    value = _gathered(value)
+                if inspect.isawaitable(value):
+                    native = sniffio.current_async_library() == "asyncio"
+                    value = await (_in_asyncio_task(value) if native else value)
+                return to_result(value)
         except (Exception, SystemExit) as error:
             logger.debug("tool %s raised %s", call.name, type(error).__name__)
-            return _error(f"{type(error).__name__}: {error}")
+            return _error_from(error)
         return None
+
+
+async def _in_asyncio_task(work: Awaitable[Any]) -> Any:
+    """asyncio code expects one cancellation, and then to await its clean-up. anyio's persists."""
+
+    async def guarded() -> Any:
+        try:
+            return await work
+        except SystemExit as error:  # which would stop the event loop
+            return _error_from(error)
+
+    task = asyncio.create_task(guarded())
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        task.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([task])
+        if task.cancelled():
+            raise
+    if task.cancelled():  # it awaited something that was cancelled; we were not
+        return _error("the tool was cancelled from within; its outcome is unknown")
+    return task.result()
+
+
+async def _gathered(pieces: AsyncIterator[Any]) -> list[Any]:
+    return [piece async for piece in pieces]
 
 
 def _drained(value: Any) -> Any:
     """A generator's work is still to do, and belongs in the thread."""
     return list(value) if inspect.isgenerator(value) else value
+
+
+def _error_from(error: BaseException) -> Result:
+    return _error(f"{type(error).__name__}: {error}")
 
 
 def _error(message: str) -> Result:

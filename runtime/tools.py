@@ -91,6 +91,9 @@ def tool(
     def make(function: Function) -> Tool:
         if not callable(function):
             raise UsageError(f"a tool must be a function or a dict, not {type(function).__name__}")
+        if isinstance(_unwrapped(function)[0], Tool):
+            # Its own options, approval above all, would be lost without a word.
+            raise UsageError("this is a Tool already: wrap its .function, and give every option")
         gate: Gate | None = "approval" if needs_approval else None
         title = name or _name_of(function)
         return Tool(function, title, description, parameters, idempotent, timeout, gate)
@@ -114,7 +117,8 @@ def prepare(given: Tool | Function) -> Prepared:
     else:
         from turnfold.schemas import signature_of
 
-        signature = signature_of(tool_.function or tool_, tool_.name)
+        function = tool_.function or tool_
+        signature = signature_of(function, *_unwrapped(function), tool_.name)
         description, schema = signature.description, signature.arguments.schema
         bind = partial(_bind, tool_.function, signature.arguments.parse, signature.positional)
     description = description if tool_.description is None else tool_.description
@@ -126,6 +130,8 @@ def _bind(
     function: Any, read: Callable[[str], dict[str, Any]], positional: tuple[str, ...], text: str
 ) -> Callable[[], Any]:
     keywords = read(text.strip() or "{}")
+    if fixed := keywords.keys() & _unwrapped(function)[1]:
+        raise ValueError(f"{min(fixed)} cannot be set")
     return partial(function, *[keywords.pop(name) for name in positional], **keywords)
 
 
@@ -136,7 +142,15 @@ def _parse_object(text: str) -> dict[str, Any]:
     return arguments
 
 
-def _name_of(function: Function) -> str:
+def _unwrapped(function: Any) -> tuple[Any, set[str]]:
+    """The function inside any partials, and the keywords that they bind."""
+    bound: set[str] = set()
     while isinstance(function, partial):
+        bound |= function.keywords.keys()
         function = function.func
-    return getattr(function, "__name__", type(function).__name__)
+    return function, bound
+
+
+def _name_of(function: Function) -> str:
+    inner = _unwrapped(function)[0]
+    return getattr(inner, "__name__", type(inner).__name__)

@@ -35,6 +35,8 @@ class Invariants:
             return self._starting(state, event)
         if isinstance(event, events.RequestSent):
             return self._sending(state)
+        if isinstance(event, events.ToolStopped) and not event.began:
+            self._started.pop(event.key, None)
         if isinstance(event, _ABOUT_A_CALL):
             return self._concerning(state, event.key, isinstance(event, events.CallApproved))
         return None

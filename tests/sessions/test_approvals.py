@@ -109,6 +109,8 @@ async def test_a_hosted_mcp_approval_is_answered_in_its_own_shape(approved):
     provider = SimulatedProvider([asking_for(item), Say("Done.")])
     async with session_with(provider, route="http") as session:
         [call] = (await session.send("Go")).pending
+        with pytest.raises(UsageError, match="takes no result"):
+            await session.supply(call.key, "No, do not run this.")
         await (session.approve if approved else session.deny)(call.key)
         await session.resume()
     answer = provider.requests[-1].history[-1]

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 from support.sessions import DIALECTS, log_of, outputs, session_with
-from turnfold import OutputInvalid, RetryPolicy, UsageError, open_session
+from turnfold import OutputInvalid, RetryPolicy, UsageError, open_session, tool
 from turnfold.engine import events, fold
 from turnfold.stores import JsonlStore, MemoryStore
 from turnfold.testing import Answer, Compact, Drop, Say, SimulatedProvider, Stall
@@ -116,7 +116,9 @@ async def test_open_calls_in_earlier_history_run_only_when_asked(run, expected):
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "b", "content": "B"}]},
     ]
     provider = SimulatedProvider([Say("Done.")])
-    async with session_with(provider, "anthropic", history=history, tools=[step]) as session:
+    async with session_with(
+        provider, "anthropic", history=history, tools=[tool(step, idempotent=True)]
+    ) as session:
         await session.resume(run_open_calls=run)
     first, second = outputs(provider)
     assert expected in first

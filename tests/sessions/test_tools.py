@@ -306,3 +306,20 @@ async def test_only_annotations_that_the_model_sees_must_resolve():
     assert await answer_to(partial(visit, client=None), {"places": [{"town": "Ely"}]}) == "Ely"
     with pytest.raises(UsageError, match="define that type at the top level"):
         prepare(visit)
+
+
+@pytest.mark.parametrize("options", [{}, {"parameters": {"type": "object"}}])
+async def test_the_model_cannot_set_what_a_partial_binds(options):
+    def search(tenant, **filters):
+        return tenant
+
+    mine = tool(partial(search, tenant="mine"), **options)
+    assert await answer_to(mine, {"colour": "red"}) == "mine"
+    assert "tenant cannot be set" in await answer_to(mine, {"tenant": "theirs"})
+
+
+async def test_wrapping_a_tool_again_cannot_drop_its_approval():
+    gated = tool(fine, needs_approval=True)
+    for wrapped in (gated, partial(gated)):
+        with pytest.raises(UsageError, match="a Tool already"):
+            tool(wrapped, name="other", parameters={})

@@ -152,10 +152,18 @@ async def test_the_step_limit_stops_a_turn_that_resume_can_take_further():
         assert await session.resume() is None
 
 
-async def test_rejected_input_does_not_spoil_later_turns_and_stays_in_the_log():
-    provider, store = SimulatedProvider([Error("invalid_image"), Say("Hi.")]), MemoryStore()
+@pytest.mark.parametrize(
+    "rejection",
+    [
+        Error("invalid_image"),
+        Error(None, type="exceed_context_size_error"),
+        Error(None, message="This model's maximum context length is 4096 tokens."),
+    ],
+)
+async def test_rejected_input_does_not_spoil_later_turns_and_stays_in_the_log(rejection):
+    provider, store = SimulatedProvider([rejection, Say("Hi.")]), MemoryStore()
     async with session_with(provider, store=store) as session:
-        with pytest.raises(ProviderError, match="invalid_image"):
+        with pytest.raises(ProviderError, match="leaves out what was rejected"):
             await session.send("A broken picture")
         await session.send("Hello")
     assert provider.requests[-1].user_texts == ["Hello"]
