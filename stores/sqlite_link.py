@@ -107,7 +107,7 @@ class SqliteLink(Link):
     def _open(self, mode: str) -> sqlite3.Connection:
         address = f"{self.path.as_uri()}?mode={mode}"
         return sqlite3.connect(
-            address, _PATIENCE, isolation_level=None, check_same_thread=False, uri=True
+            address, timeout=_PATIENCE, isolation_level=None, check_same_thread=False, uri=True
         )
 
     def _inspect(self, connection: sqlite3.Connection) -> bool:
