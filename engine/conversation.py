@@ -1,7 +1,7 @@
 """How results, input and whole histories take their place in the conversation."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from attrs import evolve
 
@@ -12,7 +12,7 @@ from turnfold.engine.jsontext import Item
 from turnfold.engine.pairing.calls import ToolCall
 from turnfold.engine.results import Result
 from turnfold.engine.settings import Gate, Settings
-from turnfold.engine.state import Call, Conversation, State
+from turnfold.engine.state import Call, Conversation, Input, State
 
 _WITHHELD = Result(
     "Error: the tool ran, but the provider rejected its result, so it is not shown.", is_error=True
@@ -44,6 +44,12 @@ def gate_for(request: ToolCall, settings: Settings) -> Gate | None:
     forms = (form for tool in settings.hosted_tools for form in (tool, tool.get("function")))
     named = (form.get("name") for form in forms if isinstance(form, dict))
     return "result" if request.kind != "function" or request.name in named else None
+
+
+def restaged(state: State, stage: Literal["queued", "steer_accepted"]) -> tuple[Input, ...]:
+    """The inbox, with any steer that the server may hold moved to `stage`."""
+    inbox = state.conversation.inbox
+    return tuple(evolve(entry, stage=stage) if entry.with_server else entry for entry in inbox)
 
 
 def settled(state: State) -> State:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from attrs import evolve
 
 from turnfold.engine import pairing, recovery
-from turnfold.engine.conversation import open_calls, revise, settled
+from turnfold.engine.conversation import open_calls, restaged, revise, settled
 from turnfold.engine.dialects.registry import WIRES
 from turnfold.engine.dialects.wire import MALFORMED, Assembled, Begun, Ended, Errored, Mark, Signal
 from turnfold.engine.events import Received
@@ -115,13 +115,7 @@ def _is_echo(state: State, draft: Draft, signal: Ended) -> bool:
 
 
 def _steer_answered(state: State, *, accepted: bool) -> State:
-    inbox = tuple(
-        evolve(entry, stage="steer_accepted" if accepted else "queued")
-        if entry.with_server
-        else entry
-        for entry in state.conversation.inbox
-    )
-    state = revise(state, inbox=inbox)
+    state = revise(state, inbox=restaged(state, "steer_accepted" if accepted else "queued"))
     if not accepted and state.draft and state.draft.purpose == "successor" and not state.draft.id:
         state = evolve(state, draft=None)
     return settled(state)

@@ -4,7 +4,7 @@ from attrs import evolve
 
 from turnfold.engine import pairing
 from turnfold.engine.connection import Connection, Fallback
-from turnfold.engine.conversation import repaired, revise, rewritten, settled
+from turnfold.engine.conversation import repaired, restaged, revise, rewritten, settled
 from turnfold.engine.events import Closed, HangUpReason, HungUp
 from turnfold.engine.failure import Failure, close_details
 from turnfold.engine.remedies import Remedy, refuses_socket, remedy_for
@@ -22,11 +22,7 @@ TIMEOUTS: dict[HangUpReason, str] = {
 
 def detached(state: State, connection: Connection) -> State:
     """Forget all that lived on the old link: the draft, the chain, and steers that it held."""
-    inbox = tuple(
-        evolve(entry, stage="queued") if entry.with_server else entry
-        for entry in state.conversation.inbox
-    )
-    state = revise(state, chain=None, inbox=inbox)
+    state = revise(state, chain=None, inbox=restaged(state, "queued"))
     return evolve(state, connection=connection, draft=None)
 
 

@@ -2,8 +2,8 @@
 
 from contextlib import asynccontextmanager
 
+from support import trials
 from turnfold import open_session
-from turnfold.engine import decode
 
 DIALECTS = ["responses", "chat", "anthropic"]
 
@@ -24,4 +24,4 @@ def outputs(provider):
 
 
 def log_of(store, session="s"):
-    return [decode(record) for record in store.read(session)]
+    return trials.log_of(store, session)
