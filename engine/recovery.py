@@ -72,10 +72,10 @@ def _failed(before: State, connection: Connection, failure: Failure) -> State:
         if refusal := connection.fallback.unproven:
             if not _is_an_answer(before, failure):
                 return _given_up(_with_fallback(state, Fallback()), refusal)
-            connection = connection.proven()
+            state = evolve(state, connection=connection.proven())
         if remedy == "give_up":
             return _given_up(state, _explained(before, failure))
-        connection = connection.backing_off(failure, state.settings.retry, state.at)
+        connection = state.connection.backing_off(failure, state.settings.retry, state.at)
         state = evolve(state, connection=connection)
         if connection.status == "closed":
             return _given_up(state, connection.last_failure or failure)

@@ -219,6 +219,11 @@ def test_a_busy_api_over_http_is_retried(status):
     assert (play.wait().did, play.link.fallback.unproven) == ([Dialing(3, "http")], None)
 
 
+def test_a_final_answer_over_http_shows_that_it_is_served():
+    play = refused().drop(status=401).resume().drop()
+    assert play.link.status == "reconnecting"
+
+
 def test_frames_over_http_show_that_it_is_served():
     assert refused().open().hear(delta("a")).drop().wait().did == [Dialing(3, "http")]
 
