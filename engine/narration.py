@@ -34,10 +34,10 @@ def changes(before: State, after: State) -> list[Update]:
     updates: list[Update] = []
     draft, response = None if before.warming_up else before.draft, after.turn.response
     if draft and response and after.conversation.responses > before.conversation.responses:
-        if response.text and not draft.text_pieces:  # a host that sends no deltas
+        if response.text and not draft.said:  # a host that sends no deltas
             updates.append(TextDelta(response.text))
         updates.append(ResponseFinished(response))
-    elif draft and not after.draft and (draft.text_pieces or draft.reasoned):
+    elif draft and not after.draft and (draft.said or draft.reasoned):
         updates.append(Discard(draft.text))
     if before.connection.status != after.connection.status:
         updates.append(ConnectionChanged(after.connection))

@@ -76,9 +76,9 @@ def _stream(
             reached, stop = event, stop or _ENDLESS
             break
     if draft:
-        pieces = draft.text_pieces.plus(texts) if texts else draft.text_pieces
+        said = draft.said.plus("".join(texts)) if texts else draft.said
         all_kept = draft.frames.plus(kept) if kept else draft.frames
-        draft = Draft(draft.purpose, reached.at, draft.id, size, pieces, reasoned, all_kept)
+        draft = Draft(draft.purpose, reached.at, draft.id, size, said, reasoned, all_kept)
     # Built by position: `evolve` would double the cost of a lone delta.
     state = State(
         reached.seq,
@@ -133,7 +133,7 @@ def _ended(state: State, draft: Draft, last: Item) -> State:
     dialect = state.settings.dialect
     try:
         assembled = WIRES[dialect].assemble(map(json.loads, draft.frames), last)
-        if draft.text_pieces and not assembled.response.text:
+        if draft.said and not assembled.response.text:
             assembled = _with_text(assembled, draft.text)
         items, requests = pairing.admit(assembled.items, dialect)
     except MALFORMED as error:

@@ -1,4 +1,4 @@
-"""An immutable sequence of texts that is cheap to extend, however long it is."""
+"""Immutable texts, and sequences of them, that are cheap to extend however long they are."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -6,6 +6,7 @@ from itertools import chain
 from attrs import frozen
 
 _CHUNK = 64
+_BLOCK = 256
 
 
 @frozen(repr=False)
@@ -41,3 +42,29 @@ class Rope:
 
     def __repr__(self) -> str:
         return f"Rope({list(self)!r})"
+
+
+@frozen
+class Text:
+    """A text that grows by small pieces, and weighs little more than its characters.
+
+    Blocks have one length, so equal texts are equal however they were cut.
+    """
+
+    blocks: Rope = Rope()
+    tail: str = ""
+
+    def plus(self, more: str) -> "Text":
+        """This text with `more` at its end."""
+        tail = self.tail + more
+        if len(tail) < _BLOCK:
+            return Text(self.blocks, tail)
+        full = len(tail) - len(tail) % _BLOCK
+        filled = (tail[start : start + _BLOCK] for start in range(0, full, _BLOCK))
+        return Text(self.blocks.plus(filled), tail[full:])
+
+    def __bool__(self) -> bool:
+        return bool(self.tail or self.blocks)
+
+    def __str__(self) -> str:
+        return "".join([*self.blocks, self.tail])

@@ -12,7 +12,7 @@ from turnfold.engine.jsontext import Item
 from turnfold.engine.pairing.calls import ToolCall
 from turnfold.engine.remedies import Remedy
 from turnfold.engine.results import Response, Result, Usage
-from turnfold.engine.rope import Rope
+from turnfold.engine.rope import Rope, Text
 from turnfold.engine.settings import Gate, Settings
 
 CallStatus: TypeAlias = Literal["pending", "running", "stopping", "unknown", "finished"]
@@ -127,7 +127,7 @@ class Draft:
     heard_at: float
     id: str | None = None
     size: int = 0
-    text_pieces: Rope = Rope()
+    said: Text = Text()
     reasoned: bool = False
     frames: Rope = Rope()
     """The frames that its dialect needs to assemble it."""
@@ -135,7 +135,7 @@ class Draft:
     @property
     def text(self) -> str:
         """The text so far."""
-        return "".join(self.text_pieces)
+        return str(self.said)
 
 
 @frozen

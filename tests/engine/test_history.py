@@ -6,7 +6,7 @@ import pytest
 from turnfold.engine.history import History, sendable
 from turnfold.engine.jsontext import MAX_DEPTH, check_depth, parse
 from turnfold.engine.results import Image, Usage
-from turnfold.engine.rope import Rope
+from turnfold.engine.rope import Rope, Text
 
 
 @pytest.mark.parametrize("length", [0, 1, 63, 64, 65, 128, 200])
@@ -29,6 +29,17 @@ def test_adding_to_a_rope_shares_all_but_its_tail():
     longer = rope.plus("y")
     assert longer.chunks is rope.chunks
     assert (rope.tail, longer.tail) == (("x", "x"), ("x", "x", "y"))
+
+
+@pytest.mark.parametrize("length", [0, 1, 255, 256, 257, 512, 1000])
+@pytest.mark.parametrize("step", [1, 100, 600])
+def test_a_text_is_the_same_however_it_was_cut(length, step):
+    whole, text = "".join(map(chr, range(length))), Text()
+    for start in range(0, length, step):
+        text = text.plus(whole[start : start + step])
+    assert text == Text().plus(whole)
+    assert (str(text), bool(text)) == (whole, length > 0)
+    assert ([*map(len, text.blocks)], len(text.tail)) == ([256] * (length // 256), length % 256)
 
 
 def test_a_history_reads_like_a_list_and_knows_its_size():

@@ -18,7 +18,7 @@ from tests.engine.play import (
 )
 from turnfold.engine import events
 from turnfold.engine.receiving import MAX_RESPONSE_SIZE
-from turnfold.engine.rope import Rope
+from turnfold.engine.rope import Rope, Text
 from turnfold.engine.state import Draft
 from turnfold.engine.updates import Discard, OtherFrame, ReasoningDelta, TextDelta
 
@@ -35,8 +35,8 @@ def test_the_draft_gathers_frames_however_they_are_batched():
     together, apart = asked().hear(*frames, at=105), asked()
     for frame in frames:
         apart.hear(frame, at=105)
-    size, pieces, kept = len("".join(frames)), Rope().plus("Hi"), Rope().plus(frames[3:4])
-    draft = Draft("answer", 105, "r1", size, pieces, True, kept)
+    size, said, kept = len("".join(frames)), Text().plus("Hi"), Rope().plus(frames[3:4])
+    draft = Draft("answer", 105, "r1", size, said, True, kept)
     assert together.state.draft == apart.state.draft == draft
     assert together.told == [ReasoningDelta("Hm"), TextDelta("H"), TextDelta("i")]
     assert apart.hear(completed("r1")).history == [GO, HI]
