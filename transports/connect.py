@@ -5,16 +5,18 @@
 
 import os
 import socket
+from functools import partial
 
-import sniffio
+import anyio.to_thread
 
+from turnfold.native import under_trio
 from turnfold.transports.address import Address
 from turnfold.transports.tcp import Tcp
 
 
 async def connect_tcp(address: Address) -> Tcp:
     """Connect to the first of a host's addresses that answers."""
-    connect = _under_trio if sniffio.current_async_library() == "trio" else _under_asyncio
+    connect = _under_trio if under_trio() else _under_asyncio
     try:
         return Tcp(await connect(address.host, address.port))
     except OSError as error:
@@ -34,9 +36,13 @@ async def _under_trio(host: str, port: int) -> socket.socket:
 
 
 async def _under_asyncio(host: str, port: int) -> socket.socket:
-    import asyncio
-
     from aiohappyeyeballs import start_connection
 
-    found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    resolve = partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+    try:
+        found = resolve(flags=socket.AI_NUMERICHOST)
+    except socket.gaierror:
+        # Not on asyncio's own threads, which take no work once the main thread has ended.
+        limiter = anyio.CapacityLimiter(1)  # so that a host's blocking work cannot hold it up
+        found = await anyio.to_thread.run_sync(resolve, abandon_on_cancel=True, limiter=limiter)
     return await start_connection(found, happy_eyeballs_delay=0.25)  # RFC 8305

@@ -1,6 +1,8 @@
 """`turnfold.blocking`, from scripts, notebooks and threads."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -110,3 +112,28 @@ def test_errors_arrive_unwrapped():
         session_on(provider, "a", store=store),
     ):
         pass
+
+
+OUTLIVES_MAIN = """
+import sys, threading
+from turnfold.blocking import open_session
+
+def work():
+    with open_session(model="m", url=sys.argv[1], store=sys.argv[2]) as session:
+        opened.set()
+        threading.main_thread().join()
+        print(session.send("Go").text)
+
+opened = threading.Event()
+threading.Thread(target=work).start()
+opened.wait()
+"""
+
+
+@pytest.mark.skipif((3, 12) <= sys.version_info < (3, 12, 3), reason="it cannot start a thread")
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_thread_can_dial_after_the_main_one_has_ended(tmp_path, host):
+    with SimulatedProvider([Say("Still here.")]) as provider:
+        url = provider.url.replace("127.0.0.1", host)
+        command = [sys.executable, "-c", OUTLIVES_MAIN, url, tmp_path]
+        assert subprocess.run(command, capture_output=True, text=True).stdout == "Still here.\n"

@@ -1,0 +1,86 @@
+"""The waits that every delta meets, on the event loop's own primitives.
+
+Everything else uses anyio. Its events and clock look the event loop up at each use, which makes
+them three times as dear as these.
+"""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Protocol, TypeVar
+
+import anyio.to_thread
+import sniffio
+
+T = TypeVar("T")
+
+
+class Bell(Protocol):
+    """Wakes the tasks that wait on it. It remembers no ring, so they look before they wait."""
+
+    def ring(self) -> None:
+        """Wake every task that is waiting."""
+
+    async def wait(self, deadline: float = math.inf) -> None:
+        """Wait for a ring, or until the event loop's clock reaches `deadline`."""
+
+
+class InThread(Protocol):
+    """Runs work in a thread. anyio's cancellation waits for it to end."""
+
+    def __call__(self, work: Callable[[], T], /) -> Awaitable[T]:
+        """Wait for what `work` returns."""
+
+
+def under_trio() -> bool:
+    """Whether the calling task is trio's, and not asyncio's."""
+    return sniffio.current_async_library() == "trio"
+
+
+def new_bell() -> Bell:
+    """A bell for the running event loop."""
+    if under_trio():
+        from turnfold.native_trio import TrioBell
+
+        return TrioBell()
+    return _AsyncioBell()
+
+
+def loop_clock() -> Callable[[], float]:
+    """The running event loop's clock."""
+    if under_trio():
+        import trio
+
+        return trio.lowlevel.current_clock().current_time
+    return asyncio.get_running_loop().time
+
+
+def thread_runner(most: int) -> InThread:
+    """A way to run work in at most `most` threads at once."""
+    if under_trio():
+        from turnfold.native_trio import TrioThreads
+
+        return TrioThreads(most)
+    return partial(anyio.to_thread.run_sync, limiter=anyio.CapacityLimiter(most))
+
+
+class _AsyncioBell:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._waiters: list[asyncio.Future[None]] = []
+
+    def ring(self) -> None:
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    async def wait(self, deadline: float = math.inf) -> None:
+        self._waiters.append(waiter := self._loop.create_future())
+        alarm = None if deadline == math.inf else self._loop.call_at(deadline, self.ring)
+        try:
+            await waiter
+        finally:
+            self._waiters.remove(waiter)
+            if alarm:
+                alarm.cancel()
