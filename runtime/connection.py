@@ -50,10 +50,13 @@ class _BareHost:
         self.links = Links(tasks, self.driver)
         return BareState(self._settings, ConnectionState(seed=secrets.randbits(32)))
 
-    async def append(self, entries: Sequence[tuple[Event, BareState]], *, sync: bool) -> None:
+    def entry(self, event: Event, state: BareState) -> None:
         pass
 
-    async def close(self, entries: Sequence[tuple[Event, BareState]], *, sync: bool) -> None:
+    async def append(self, entries: Sequence[None], state: BareState, *, sync: bool) -> None:
+        pass
+
+    async def close(self, entries: Sequence[None], state: BareState, *, sync: bool) -> None:
         await self._routes.aclose()
 
     def perform(self, action: Action) -> None:

@@ -14,6 +14,7 @@ from turnfold.engine.commands import Action, Command, Wake
 from turnfold.engine.errors import SessionClosed
 from turnfold.engine.events import DURABLE, Event, Stopped, Woke
 from turnfold.engine.reducer import Position, stamp
+from turnfold.native import loop_clock, new_bell
 
 S = TypeVar("S", bound=Position)
 
@@ -34,11 +35,14 @@ class Host(Protocol[S]):
     async def load(self, tasks: TaskGroup, /) -> S:
         """Get ready, and give the state so far. Work for commands belongs in `tasks`."""
 
-    async def append(self, entries: Sequence[tuple[Event, S]], /, *, sync: bool) -> None:
-        """Store these events. Each comes with the state after it."""
+    def entry(self, event: Event, state: S, /) -> Any:
+        """Give what must be kept of an event, and of the state after it, until it is stored."""
 
-    async def close(self, entries: Sequence[tuple[Event, S]], /, *, sync: bool) -> None:
-        """Store the last events, and release everything."""
+    async def append(self, entries: Sequence[Any], state: S, /, *, sync: bool) -> None:
+        """Store these entries, which lead to `state`."""
+
+    async def close(self, entries: Sequence[Any], state: S, /, *, sync: bool) -> None:
+        """Store the last entries, and release everything."""
 
     def perform(self, action: Action, /) -> None:
         """Begin an action, whose intent is stored."""
@@ -57,18 +61,15 @@ class Driver(Generic[S]):
 
     def __init__(self, host: Host[S], *, reproducible: bool = False) -> None:
         self._host = host
-        self._clock_offset = 0.0 if reproducible else time.time() - anyio.current_time()
-        self._unwritten: list[tuple[Event, S]] = []
+        self._clock = loop_clock()
+        self._clock_offset = 0.0 if reproducible else time.time() - self._clock()
+        self._unwritten: list[Any] = []
         self._must_sync = False
         self._held: list[Callable[[], object]] = []  # what has to wait for the next append
-        self._waiting: set[anyio.Event] = set()
-        self._changed: anyio.Event | None = None
         self._writing = False
-        self._wake_at = self._write_by = math.inf
-        self._overdue = False
-        self._work = anyio.Event()
-        self._alarm = anyio.CancelScope()
-        self._loaded = anyio.Event()
+        self._last_stored = -1  # until the log is loaded
+        self._wake_at = self._write_by = self._asleep_until = math.inf
+        self._work, self._news = new_bell(), new_bell()
         self._active = self._stopping = self._finished = False
         self._failure: Exception | None = None
         self._failure_is_known = False
@@ -80,7 +81,7 @@ class Driver(Generic[S]):
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._run)
                 try:
-                    await self._loaded.wait()
+                    await self._stored_up_to(0)
                     self.check()
                     yield
                 finally:
@@ -119,33 +120,34 @@ class Driver(Generic[S]):
     async def stored(self) -> None:
         """Wait until all that has been submitted is in the log."""
         self.check()
-        done = anyio.Event()
-        self._held.append(done.set)
-        self._work.set()
-        await self._wait(done)
+        await self.flush()
+        if self._failure:
+            self.check()
+
+    async def flush(self) -> None:
+        """Like `stored`, but a failure only ends the wait."""
+        self._write_by = -math.inf
+        self._work.ring()
+        await self._stored_up_to(self.state.seq)
 
     async def until(self, holds: Callable[[S], bool]) -> None:
         """Wait for a state of which `holds` is true."""
         while not holds(self.state):
             self.check()
-            self._changed = self._changed or anyio.Event()
-            await self._wait(self._changed)
-
-    async def _wait(self, done: anyio.Event) -> None:
-        self._waiting.add(done)
-        try:
-            await done.wait()
-        finally:
-            self._waiting.discard(done)
+            await self._news.wait()
         if self._failure:
             self.check()
+
+    async def _stored_up_to(self, seq: int) -> None:
+        while self._last_stored < seq and not self._failure:
+            await self._news.wait()
 
     def stop(self) -> None:
         """End the run. The driver's own task finishes the log, so this need not wait."""
         if self._active and not self._stopping:
             self.submit(Stopped())
         self._stopping = True
-        self._work.set()
+        self._work.ring()
 
     def _take(self, event: Event) -> None:
         host, seq, now = self._host, self.state.seq + 1, max(self._now(), event.at)
@@ -165,25 +167,22 @@ class Driver(Generic[S]):
         if waits := bool(actions or self._must_sync or self._held or self._writing):
             self._held.append(partial(host.publish, seq, updates))
             self._held += [partial(host.perform, action) for action in actions]
-        if self._changed:
-            self._changed.set()
-            self._changed = None
-        self._wake_at, self._write_by = wake_at, min(self._write_by, now + _LINGER)
-        self._overdue |= len(self._unwritten) >= _BATCH
-        if self._held or self._overdue:
-            self._work.set()
-        if (deadline := min(wake_at, self._write_by) - self._clock_offset) < self._alarm.deadline:
-            self._alarm.deadline = deadline
+        self._news.ring()
+        self._wake_at = wake_at
+        self._write_by = min(self._write_by, now + _LINGER * (len(self._unwritten) < _BATCH))
+        if self._held or min(wake_at, self._write_by) < self._asleep_until:
+            self._work.ring()
         if updates and not waits:
             host.publish(seq, updates)
 
     def _record(self, event: Event, now: float) -> Sequence[Any]:
         event = stamp(self.state, event, now)
         state, updates = self._host.advance(self.state, event)
+        entry = self._host.entry(event, state)
         self._must_sync |= type(event) in DURABLE
         # No call between these two, so that Ctrl-C cannot come between them.
         self.state = state
-        self._unwritten += [(event, state)]
+        self._unwritten += [entry]
         return updates
 
     async def _run(self) -> None:
@@ -196,8 +195,8 @@ class Driver(Generic[S]):
                         self.state, loaded = await self._host.load(tasks), True
                         # If the last writer's clock was ahead of ours, waits would stretch by that.
                         self._clock_offset += max(self.state.at - self._now(), 0)
-                        self._loaded.set()
-                        tasks.start_soon(self._keep_time)
+                        self._last_stored = self.state.seq
+                        self._news.ring()
                         await self._pump()
                     except Exception as error:
                         self.fail(error)
@@ -211,60 +210,51 @@ class Driver(Generic[S]):
 
     async def _pump(self) -> None:
         while not self._failure:
-            if self._held or self._overdue:
+            # A deadline can be met by the loop's clock and, by rounding, just missed by ours.
+            now = self._now() + 1e-6
+            if self._held or self._write_by <= now:
                 await self._write()
             elif self._stopping:
                 return
-            else:
-                self._work = anyio.Event()
-                await self._work.wait()
-
-    async def _keep_time(self) -> None:
-        """One alarm serves both deadlines. It is only ever moved earlier, so it may ring early."""
-        while True:
-            deadline = min(self._wake_at, self._write_by) - self._clock_offset
-            with anyio.CancelScope(deadline=deadline) as self._alarm:
-                await anyio.sleep_forever()
-            # A deadline can be met by the loop's clock and, by rounding, just missed by ours.
-            now = self._now() + 1e-6
-            if self._write_by <= now:
-                self._write_by, self._overdue = math.inf, True
-                self._work.set()
-            if self._wake_at <= now:
+            elif self._wake_at <= now:
                 wake_at, self._wake_at = self._wake_at, math.inf
                 self.submit(Woke(at=wake_at))
+            else:
+                self._asleep_until = min(self._wake_at, self._write_by)
+                await self._work.wait(self._asleep_until - self._clock_offset)
 
     async def _write(self) -> None:
-        entries, sync, held = self._unwritten, self._must_sync, self._held
+        entries, state, sync, held = self._unwritten, self.state, self._must_sync, self._held
         self._unwritten, self._must_sync, self._held = [], False, []
-        self._write_by, self._overdue, self._writing = math.inf, False, bool(held)
+        self._write_by, self._writing = math.inf, bool(held)
         try:
             if entries:
-                await self._host.append(entries, sync=sync)
+                await self._host.append(entries, state, sync=sync)
         except BaseException as error:
             self.fail(error if isinstance(error, Exception) else SessionClosed("interrupted"))
             raise
-        self._writing = False
+        self._writing, self._last_stored = False, state.seq
         for follow_up in held:
             follow_up()
+        self._news.ring()
 
     async def _finish(self) -> None:
+        entries = [] if self._failure else self._unwritten
         try:
-            await self._host.close([] if self._failure else self._unwritten, sync=self._must_sync)
+            await self._host.close(entries, self.state, sync=self._must_sync)
+            self._last_stored = self.state.seq
         except Exception as error:
             self.fail(error)
         self._host.abort(SessionClosed("the session was closed before the turn ended"))
-        for waiter in self._waiting:
-            waiter.set()
+        self._news.ring()
 
     def fail(self, error: Exception) -> None:
         """Stop with `error`. Nothing that was waiting for the log happens."""
         if self._failure is None:
             self._failure = error
             self._host.abort(error)
-        for waiter in (self._loaded, *self._waiting):
-            waiter.set()
-        self._work.set()
+        self._news.ring()
+        self._work.ring()
 
     def _now(self) -> float:
-        return anyio.current_time() + self._clock_offset
+        return self._clock() + self._clock_offset

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
+from typing import TypeAlias
 
 from anyio.abc import TaskGroup
 
@@ -20,6 +21,9 @@ from turnfold.readers import Reader
 from turnfold.routes import Routes
 from turnfold.tool_runner import ToolRunner
 from turnfold.withholding import restore, screen
+
+Entry: TypeAlias = tuple[str, tuple[Event, State] | None]
+"""An event's record. The event and its state weigh more, and are kept only for a listener."""
 
 
 class SessionHost:
@@ -40,23 +44,27 @@ class SessionHost:
         self._journal = journal
 
     async def load(self, tasks: TaskGroup) -> State:
-        self._links = Links(tasks, self.driver, lambda frames: screen(frames, self.setup.secrets))
+        self._links = Links(tasks, self.driver, self._screen, self._journal.is_behind)
         self._runner = ToolRunner(tasks, self.driver)
         return await self._journal.load()
 
-    async def append(self, entries: Sequence[tuple[Event, State]], *, sync: bool) -> None:
-        await self._journal.append([event for event, _ in entries], entries[-1][1], sync=sync)
+    def entry(self, event: Event, state: State) -> Entry:
+        heard = self.listeners or logger.isEnabledFor(logging.INFO)
+        return self._journal.record(event), (event, state) if heard else None
+
+    async def append(self, entries: Sequence[Entry], state: State, *, sync: bool) -> None:
+        await self._journal.append([record for record, _ in entries], state, sync=sync)
         self._announce(entries)
 
-    async def close(self, entries: Sequence[tuple[Event, State]], *, sync: bool) -> None:
+    async def close(self, entries: Sequence[Entry], state: State, *, sync: bool) -> None:
         try:
-            await self._journal.close([event for event, _ in entries], self.driver.state, sync=sync)
+            await self._journal.close([record for record, _ in entries], state, sync=sync)
             self._announce(entries)
         finally:
             # After a failed append no event says that the session is over.
             for listener in self.listeners:
                 if release := getattr(listener, "release", None):
-                    self._tell(release, self.driver.state)
+                    self._tell(release, state)
             if self.routes:
                 await self.routes.aclose()
 
@@ -92,12 +100,16 @@ class SessionHost:
         for reader in self.readers:
             reader.end(error)
 
-    def _announce(self, entries: Sequence[tuple[Event, State]]) -> None:
+    def _screen(self, frames: Sequence[str]) -> tuple[str, ...]:
+        return screen(frames, self.setup.secrets)
+
+    def _announce(self, entries: Sequence[Entry]) -> None:
+        news = [heard for _, heard in entries if heard]
         if logger.isEnabledFor(logging.INFO):
-            for event, state in entries:
+            for event, state in news:
                 log_event(self._session, event, state)
         for listener in tuple(self.listeners):
-            for event, state in entries:
+            for event, state in news:
                 self._tell(listener, event, state)
 
     def _tell(self, listener: Callable[..., object], *arguments: object) -> None:

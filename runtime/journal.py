@@ -1,11 +1,10 @@
 """One session's log in its store: loading it, appending to it, and keeping its snapshot fresh."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 import anyio
-import anyio.to_thread
-from anyio import CapacityLimiter
 from anyio.lowlevel import RunVar, checkpoint
 
 from turnfold.engine import snapshots
@@ -15,6 +14,7 @@ from turnfold.engine.events import Event
 from turnfold.engine.reducer import fold
 from turnfold.engine.state import State
 from turnfold.listeners import logger
+from turnfold.native import thread_runner
 from turnfold.stores import Snapshot, Store, Writer
 
 T = TypeVar("T")
@@ -25,7 +25,20 @@ _SNAPSHOT_AT_CLOSE_AFTER = 128 << 10
 
 # Stores have threads of their own, so that blocking tools cannot keep the log waiting.
 _THREADS = 64
-_limiter: RunVar[CapacityLimiter] = RunVar("turnfold_store_limiter")
+
+# Bytes of records, over all the sessions of an event loop, past which reading waits for writing.
+_MOST_UNWRITTEN = 12 << 20
+
+
+class _Shared:
+    """What the journals of one event loop have in common."""
+
+    def __init__(self) -> None:
+        self.in_thread = thread_runner(_THREADS)
+        self.unwritten = 0
+
+
+_shared: RunVar[_Shared] = RunVar("turnfold_journals")
 
 
 class Journal:
@@ -39,6 +52,10 @@ class Journal:
         self._owns_store = owns_store
         self._since_snapshot = 0
         self._last_appended: int | None = None
+        self._unwritten = 0
+        if (shared := _shared.get(None)) is None:
+            _shared.set(shared := _Shared())
+        self._shared = shared
 
     async def load(self) -> State:
         """Take ownership of the session, and fold what is stored."""
@@ -48,13 +65,31 @@ class Journal:
             self._release()
             raise
 
-    async def append(self, events: Sequence[Event], state: State, *, sync: bool) -> None:
-        """Store `events`, which lead to `state`."""
-        await self._call(self._append, events, state, sync)
+    def record(self, event: Event) -> str:
+        """The event's record, which counts as unwritten until it is appended."""
+        record = encode(event)
+        self._owe(len(record))
+        return record
 
-    async def close(self, events: Sequence[Event], state: State, *, sync: bool) -> None:
-        """Store the last events, and give up ownership whether that works or not."""
-        await self._call(self._close, events, state, sync)
+    def is_behind(self) -> bool:
+        """Whether so much waits for the stores that no more should be read."""
+        return self._shared.unwritten > _MOST_UNWRITTEN
+
+    async def append(self, records: Sequence[str], state: State, *, sync: bool) -> None:
+        """Store `records`, which lead to `state`."""
+        await self._call(self._append, records, state, sync)
+        self._owe(-sum(map(len, records)))
+
+    async def close(self, records: Sequence[str], state: State, *, sync: bool) -> None:
+        """Store the last records, and give up ownership whether that works or not."""
+        try:
+            await self._call(self._close, records, state, sync)
+        finally:
+            self._owe(-self._unwritten)
+
+    def _owe(self, size: int) -> None:
+        self._unwritten += size
+        self._shared.unwritten += size
 
     def _load(self) -> State:
         try:
@@ -75,9 +110,8 @@ class Journal:
             self._since_snapshot += len(record)
             yield record
 
-    def _append(self, events: Sequence[Event], state: State, sync: bool) -> None:
-        records = [encode(event) for event in events]
-        self._writer.append(events[0].seq, records, sync=sync)
+    def _append(self, records: Sequence[str], state: State, sync: bool) -> None:
+        self._writer.append(state.seq - len(records) + 1, records, sync=sync)
         self._last_appended = state.seq
         self._since_snapshot += sum(map(len, records))
         self._snapshot_after(_SNAPSHOT_AFTER + state.history.size, state)
@@ -87,10 +121,10 @@ class Journal:
             self._writer.save_snapshot(Snapshot(state.seq, snapshots.freeze(state)))
             self._since_snapshot = 0
 
-    def _close(self, events: Sequence[Event], state: State, sync: bool) -> None:
+    def _close(self, records: Sequence[str], state: State, sync: bool) -> None:
         try:
-            if events:
-                self._append(events, state, sync)
+            if records:
+                self._append(records, state, sync)
             if state.seq == self._last_appended:
                 self._snapshot_after(_SNAPSHOT_AT_CLOSE_AFTER, state)
         finally:
@@ -110,9 +144,7 @@ class Journal:
                 result = work(*arguments)
                 await checkpoint()  # as with any other store, events can arrive meanwhile
                 return result
-            if (limiter := _limiter.get(None)) is None:
-                _limiter.set(limiter := CapacityLimiter(_THREADS))
-            return await anyio.to_thread.run_sync(work, *arguments, limiter=limiter)
+            return await self._shared.in_thread(partial(work, *arguments))
         except TurnfoldError:
             raise
         except Exception as error:

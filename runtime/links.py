@@ -23,11 +23,13 @@ class Links:
         tasks: TaskGroup,
         driver: Driver[Any],
         screen: Callable[[Sequence[str]], tuple[str, ...]] = tuple,
+        behind: Callable[[], bool] = lambda: False,
     ) -> None:
         self._screen = screen
         self._tasks = tasks
         self._report = driver.submit
         self._fail = driver.fail
+        self._behind, self._flush = behind, driver.flush
         self._scope = anyio.CancelScope()
         self._open: dict[int, tuple[Link, TaskGroup]] = {}
 
@@ -65,6 +67,8 @@ class Links:
                 self._report(Opened(attempt))
                 while True:
                     self._report(Received(attempt, self._screen(await link.receive())))
+                    if self._behind():  # meanwhile frames wait in the network, not in memory
+                        await self._flush()
             except Exception as error:
                 self._ended(attempt, error)
             finally:

@@ -5,7 +5,7 @@ import ssl
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from os import PathLike
-from random import Random
+from random import Random, SystemRandom
 from typing import Any, Literal
 
 from attrs import evolve
@@ -98,14 +98,21 @@ async def open_session(
             host.routes = Routes(transport)
         host.setup = Setup(settings).changed(options)
 
-        chance = Random(None if log_seed is None else f"{log_seed} {session_id} {driver.state.seq}")
-        uid, jitter_seed = f"{chance.getrandbits(64):016x}", chance.getrandbits(32)
+        uid, jitter_seed = _draw(
+            None if log_seed is None else f"{log_seed} {session_id} {driver.state.seq}"
+        )
         events = asking.opening(driver.state, host.setup.settings, history, uid, jitter_seed)
         for event in events:
             driver.submit(event)
         if isinstance(events[-1], Imported):
             await driver.stored()
         yield Session(session_id, host)
+
+
+def _draw(seed: str | None) -> tuple[str, int]:
+    """A log's uid, and the seed of its jitter."""
+    chance = SystemRandom() if seed is None else Random(seed)
+    return f"{chance.getrandbits(64):016x}", chance.getrandbits(32)
 
 
 def _journal(store: str | PathLike[str] | Store | None, session_id: str) -> Journal:

@@ -1,11 +1,10 @@
 """Hands a turn's updates and its outcome to those who wait for it."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextvars import copy_context
 from itertools import groupby
 
-import anyio
 import anyio.lowlevel
 
 from turnfold.engine.failure import Failure
@@ -18,6 +17,7 @@ from turnfold.engine.updates import (
     TurnFinished,
     Update,
 )
+from turnfold.native import new_bell
 
 MAX_BACKLOG = 32_768
 """Updates that wait for a slow reader before its deltas are joined."""
@@ -32,12 +32,11 @@ class Reader:
         self.backlog: deque[Update] = deque()
         self.outcome: Reply | Failure | Exception | None = None
         self.context = copy_context()
-        self.ended = anyio.Event()
         self._since = since
         self._queued = queued  # its input waits behind someone else's
         self._keeps_updates = keeps_updates
         self._limit = MAX_BACKLOG
-        self._news: anyio.Event | None = None
+        self._news, self._ended = new_bell(), new_bell()
 
     def take(self, seq: int, updates: Sequence[Update]) -> None:
         """Receive the updates that followed from event number `seq`."""
@@ -55,24 +54,27 @@ class Reader:
         if len(self.backlog) > self._limit:
             self.backlog = deque(_condensed(self.backlog))
             self._limit = max(MAX_BACKLOG, 2 * len(self.backlog))
-        if self._news and self.backlog:
-            self._news.set()
+        if self.backlog:
+            self._news.ring()
 
     def end(self, outcome: Reply | Failure | Exception) -> None:
         """Nothing more will come."""
         if self.outcome is None:
             self.outcome = outcome
-        self.ended.set()
-        if self._news:
-            self._news.set()
+        self._news.ring()
+        self._ended.ring()
 
-    async def wait(self) -> None:
+    def wait(self) -> Awaitable[None]:
         """Wait for an update or the outcome."""
         if self.backlog or self.outcome is not None:
-            return await anyio.lowlevel.checkpoint()
-        if self._news is None or self._news.is_set():
-            self._news = anyio.Event()
-        return await self._news.wait()
+            return anyio.lowlevel.checkpoint()
+        return self._news.wait()
+
+    async def ending(self) -> Reply | Failure | Exception:
+        """Wait for the outcome."""
+        await (self._ended.wait() if self.outcome is None else anyio.lowlevel.checkpoint())
+        assert self.outcome is not None
+        return self.outcome
 
     def _ends_with(self, outcome: Reply | Failure) -> bool:
         return not self._queued or isinstance(outcome, Failure) or outcome.status == "paused"
@@ -114,9 +116,7 @@ class Stream:
 
     async def reply(self) -> Reply:
         """Wait for the turn to end, whether or not its updates are read."""
-        await self._reader.ended.wait()
-        assert self._reader.outcome is not None
-        return self._conclude(self._reader.outcome)
+        return self._conclude(await self._reader.ending())
 
 
 def _condensed(backlog: Iterable[Update]) -> Iterable[Update]:

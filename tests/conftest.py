@@ -2,7 +2,7 @@
 
 import pytest
 
-from turnfold.engine.codec import decode_log, encode
+from turnfold.engine.codec import decode_log
 from turnfold.engine.review.verification import verify
 from turnfold.journal import Journal
 
@@ -25,9 +25,9 @@ def verified_logs(request):
         logs[journal] = list(journal._store.read(journal._session)) if state.seq else []
         return state
 
-    def appending(journal, events, *rest):
-        append(journal, events, *rest)
-        logs[journal] += map(encode, events)
+    def appending(journal, records, *rest):
+        append(journal, records, *rest)
+        logs[journal] += records
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Journal, "_load", loading)

@@ -24,6 +24,7 @@ from turnfold.transports.headers import check_value, request_headers
 from turnfold.transports.protocol import LinkClosed
 from turnfold.transports.tcp import Tcp
 from turnfold.transports.tls import Tls, context_for
+from turnfold.transports.tls_stream import WholeReads
 
 
 class Wire:
@@ -114,7 +115,7 @@ async def _start_tls(wire: Wire, endpoint: Endpoint, name: str) -> Wire:
     stream = await TLSStream.wrap(
         wire.stream, hostname=name.removesuffix("."), ssl_context=context, standard_compatible=False
     )
-    return Wire(stream, wire.tcp)
+    return Wire(WholeReads(stream), wire.tcp)
 
 
 async def switch(

@@ -10,6 +10,7 @@ from websockets.protocol import CLIENT, OPEN, Protocol
 
 from turnfold.engine.close import Close
 from turnfold.transports.failures import BAD_FRAME, too_large
+from turnfold.transports.protocol import LinkClosed
 
 # The library's debug log quotes frames and close reasons, which may echo a key.
 _SILENT = logging.Logger("turnfold.websockets", logging.CRITICAL)
@@ -25,22 +26,20 @@ class AsyncioFraming:
         self._parts: list[Frame] = []
         self._protocol = Protocol(CLIENT, max_size=limit, logger=_SILENT)
 
-    async def read(self, early: bytes) -> Close:
-        """Deliver messages and answer pings until the connection ends, and say how it did."""
+    async def feed(self, data: bytes) -> None:
+        """Deliver the messages that `data` completes, and answer pings. May raise `LinkClosed`."""
         protocol = self._protocol
-        protocol.receive_data(early)
-        while True:
-            try:
-                self._deliver_messages()
-            except UnicodeDecodeError:
-                return BAD_FRAME
-            await self._flush()
-            if protocol.close_rcvd is not None:
-                return Close(int(protocol.close_rcvd.code), protocol.close_rcvd.reason)
-            if protocol.parser_exc is not None:
-                oversized = isinstance(protocol.parser_exc, PayloadTooBig)
-                return too_large(self._limit) if oversized else BAD_FRAME
-            protocol.receive_data(await self._stream.receive())
+        protocol.receive_data(data)
+        try:
+            self._deliver_messages()
+        except UnicodeDecodeError:
+            raise LinkClosed(BAD_FRAME) from None
+        await self._flush()
+        if protocol.close_rcvd is not None:
+            raise LinkClosed(Close(int(protocol.close_rcvd.code), protocol.close_rcvd.reason))
+        if protocol.parser_exc is not None:
+            oversized = isinstance(protocol.parser_exc, PayloadTooBig)
+            raise LinkClosed(too_large(self._limit) if oversized else BAD_FRAME)
 
     async def write_text(self, text: str) -> None:
         """Queue a message."""

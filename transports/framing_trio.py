@@ -5,7 +5,7 @@ and logs close reasons. So this subclass takes over those handlers, and the depe
 """
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext
 from typing import Any, cast
 
 import trio
@@ -29,14 +29,18 @@ class TrioFraming(WebSocketConnection):
         upgraded = cast(WSConnection, Connection(ConnectionType.CLIENT))
         super().__init__(_TrioStream(stream), upgraded, host="", path="", max_message_size=limit)
         self._initial_request = None
+        self._send_channel = cast(Any, nullcontext())  # the queue, which nothing enters
         self._deliver = deliver
 
-    async def read(self, early: bytes) -> Close:
-        """Deliver messages and answer pings until the connection ends, and say how it did."""
-        self._wsproto.receive_data(early)
-        with suppress(LocalProtocolError):  # a ping came after our close frame
+    async def feed(self, data: bytes) -> None:
+        """Deliver the messages that `data` completes, and answer pings. May raise `LinkClosed`."""
+        self._wsproto.receive_data(data)
+        try:
             await self._reader_task()
-        return ENDED
+        except _Hungry:
+            return
+        except LocalProtocolError:  # a ping came after our close frame
+            raise LinkClosed(ENDED) from None
 
     async def write_text(self, text: str) -> None:
         """Queue a message."""
@@ -78,6 +82,10 @@ class TrioFraming(WebSocketConnection):
         raise LinkClosed(Close(int(event.code), event.reason or ""))
 
 
+class _Hungry(Exception):
+    """Ends the library's reading loop once it has handled all that it was fed."""
+
+
 class _TrioStream(trio.abc.Stream):
     """Our stream under trio's names. Its errors pass through the library untouched."""
 
@@ -85,7 +93,7 @@ class _TrioStream(trio.abc.Stream):
         self._stream = stream
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        return await self._stream.receive()
+        raise _Hungry
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         await self._stream.send(bytes(data))

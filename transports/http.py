@@ -17,6 +17,7 @@ import httpx2
 
 from turnfold.engine.close import Close
 from turnfold.engine.errors import UsageError
+from turnfold.native import new_bell
 from turnfold.transports.credentials import Redactor
 from turnfold.transports.dial import Wire, dial, proxy_headers, sign_in
 from turnfold.transports.endpoint import Endpoint
@@ -26,6 +27,8 @@ from turnfold.transports.protocol import Link
 
 # Long enough to span most tool calls, and shorter than the usual 60 s of a load balancer.
 _KEEP_ALIVE = 30
+
+_MOST_UNREAD = 1000  # frames
 
 _redactor: ContextVar[Redactor | None] = ContextVar("turnfold_redactor", default=None)
 
@@ -68,6 +71,7 @@ class _HttpLink:
         self._pool = pool
         self._headers = headers
         self._inbox = Inbox(redactor)
+        self._traffic = new_bell()  # rung as frames enter or leave the inbox
         self._body = b""
         self._dialled = anyio.Event()
         self._sent = anyio.Event()
@@ -85,7 +89,12 @@ class _HttpLink:
         self._sent.set()
 
     async def receive(self) -> list[str]:
-        return await self._inbox.receive()
+        if self._inbox.has_news:
+            await anyio.lowlevel.checkpoint()
+        while not self._inbox.has_news:
+            await self._traffic.wait()
+        self._traffic.ring()
+        return self._inbox.take()
 
     async def exchange(self) -> None:
         _redactor.set(self._inbox.redactor)
@@ -98,6 +107,7 @@ class _HttpLink:
         finally:
             self._inbox.end(close)  # only now is the connection back in the pool
             self._dialled.set()
+            self._traffic.ring()
 
     def _request(self) -> httpcore2.Request:
         server, proxy = self._endpoint.address, self._endpoint.proxy_address
@@ -124,11 +134,14 @@ class _HttpLink:
         async with aclosing(answer.aiter_stream()) as body:
             if problem := _problem_with(answer.status, httpx2.Headers(answer.headers)):
                 return await refusal(problem, answer.status, answer.headers, body)
-            limit = self._endpoint.max_frame_size
+            frames, limit = self._inbox.frames, self._endpoint.max_frame_size
             try:
                 async for event in _events(body, limit):
                     if event.data:  # every API repeats an event's name in its data
-                        self._inbox.put(event.data)
+                        frames.append(event.data)
+                        self._traffic.ring()
+                    while len(frames) >= _MOST_UNREAD:
+                        await self._traffic.wait()
             except httpx2.SSEError:
                 return too_large(limit)
         return Close(code=1000)

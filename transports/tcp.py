@@ -6,12 +6,21 @@ reason. So here a write neither blocks nor fails, and only reading tells how a c
 """
 
 import socket
-from collections import deque
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 import anyio
 from anyio.abc import ByteStream
+
+from turnfold.native import under_trio
+from turnfold.transports.reading_asyncio import StandingRead
+
+T = TypeVar("T")
+
+_READ_SIZE = 1 << 14
 
 
 class Tcp(ByteStream):
@@ -21,21 +30,22 @@ class Tcp(ByteStream):
         connected.setblocking(False)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._socket = connected
-        self._unsent: deque[memoryview] = deque()
-        self._draining = anyio.Lock(fast_acquire=True)
+        self._unsent: list[memoryview] = []
+        self._draining: anyio.Lock | None = None
         self._life: anyio.Event | None = None
         self._waiters = 0
         self._closed = False
+        # Windows' event loop has no `add_reader`.
+        stands = not under_trio() and sys.platform != "win32"
+        self._standing = StandingRead(connected, _READ_SIZE) if stands else None
+        self._read = self._standing or self._read_when_ready
 
-    async def receive(self, max_bytes: int = 65536) -> bytes:
+    async def receive(self, max_bytes: int = _READ_SIZE) -> bytes:
         """Wait for some bytes."""
-        while True:
-            await self._wait(anyio.wait_readable)
-            with suppress(BlockingIOError):
-                if not (data := self._socket.recv(max_bytes)):
-                    raise anyio.EndOfStream
-                self._note_life()
-                return data
+        if not (data := await self._wait(self._read)):
+            raise anyio.EndOfStream
+        self._note_life()
+        return data
 
     async def send(self, item: bytes) -> None:
         """Write what fits and queue the rest, without yielding."""
@@ -46,10 +56,11 @@ class Tcp(ByteStream):
         """Wait until the system has taken every queued byte, or the connection is gone."""
         if not self._unsent:
             return
+        self._draining = self._draining or anyio.Lock(fast_acquire=True)
         async with self._draining:
             with suppress(anyio.ClosedResourceError):
                 while self._unsent:
-                    await self._wait(anyio.wait_writable)
+                    await self._wait(partial(anyio.wait_writable, self._socket))
                     self._note_life()  # room appears only when the peer takes bytes
                     self._flush()
 
@@ -60,6 +71,8 @@ class Tcp(ByteStream):
 
     def is_readable(self) -> bool:
         """Whether bytes, or the end of them, are waiting."""
+        if self._standing and self._standing.unclaimed is not None:
+            return True
         try:
             self._socket.recv(1, socket.MSG_PEEK)
         except OSError as error:
@@ -76,6 +89,8 @@ class Tcp(ByteStream):
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
         else:
+            if self._standing:
+                self._standing.stop()
             self._socket.close()
 
     async def aclose(self) -> None:
@@ -93,7 +108,7 @@ class Tcp(ByteStream):
             while unsent:
                 unsent[0] = unsent[0][self._socket.send(unsent[0]) :]
                 if not unsent[0]:
-                    unsent.popleft()
+                    del unsent[0]
         except BlockingIOError:
             pass
         except OSError:
@@ -104,14 +119,21 @@ class Tcp(ByteStream):
             self._life.set()
             self._life = None
 
-    async def _wait(self, until_ready: Callable[[socket.socket], Awaitable[None]]) -> None:
+    async def _read_when_ready(self) -> bytes:
+        while True:
+            await anyio.wait_readable(self._socket)
+            with suppress(BlockingIOError):
+                return self._socket.recv(_READ_SIZE)
+
+    async def _wait(self, work: Callable[[], Awaitable[T]]) -> T:
         if not self._closed:
             self._waiters += 1
             try:
-                await until_ready(self._socket)
+                result = await work()
             finally:
                 self._waiters -= 1
                 if self._closed:
                     self.close()
         if self._closed:
             raise anyio.ClosedResourceError
+        return result

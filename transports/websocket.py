@@ -6,11 +6,11 @@ from typing import Literal, Protocol
 
 import anyio
 import anyio.lowlevel
-import sniffio
 from anyio.abc import ByteStream
 from websockets.utils import accept_key, generate_key
 
 from turnfold.engine.close import Close
+from turnfold.native import under_trio
 from turnfold.transports.dial import Wire, dial, sign_in, switch
 from turnfold.transports.endpoint import Endpoint
 from turnfold.transports.failures import FAILURES, describe
@@ -21,11 +21,8 @@ from turnfold.transports.protocol import Link, LinkClosed
 class Framing(Protocol):
     """A WebSocket library at work on an upgraded stream. No write waits for the peer."""
 
-    async def read(self, early: bytes) -> Close:
-        """Deliver messages and answer pings until the connection ends, and say how it did.
-
-        `early` is what came in behind the handshake.
-        """
+    async def feed(self, data: bytes) -> None:
+        """Deliver the messages that `data` completes, and answer pings. May raise `LinkClosed`."""
 
     async def write_text(self, text: str) -> None:
         """Queue a message."""
@@ -47,10 +44,10 @@ class WebSocketTransport:
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Link]:
-        """Open a socket, which is read and pinged until the block ends."""
+        """Open a socket, which is pinged until the block ends."""
         link = await _open(self._endpoint)
         try:
-            async with running(link.read, link.keep_alive):
+            async with running(link.keep_alive):
                 yield link
         finally:
             await link.hang_up(HUNG_UP, 1000)
@@ -62,28 +59,30 @@ class WebSocketTransport:
 class _SocketLink:
     def __init__(self, endpoint: Endpoint, wire: Wire, early: bytes, inbox: Inbox) -> None:
         self._endpoint = endpoint
-        self._tcp = wire.tcp
+        self._stream, self._tcp = wire.stream, wire.tcp
         self._inbox = inbox
         self._early = early
-        self._framing = _framing()(wire.stream, inbox.put, endpoint.max_frame_size)
+        self._framing = _framing()(wire.stream, inbox.frames.append, endpoint.max_frame_size)
 
     async def send(self, text: str) -> None:
         await anyio.lowlevel.checkpoint_if_cancelled()
         self._inbox.raise_if_ended()
-        with suppress(*FAILURES):  # the reader meets the same failure, after the last frames
+        with suppress(*FAILURES):  # `receive` meets the same failure, after the last frames
             await self._framing.write_text(encodable(text))
         await self._tcp.drain()
         self._inbox.raise_if_ended()
 
     async def receive(self) -> list[str]:
-        return await self._inbox.receive()
-
-    async def read(self) -> None:
-        try:
-            close = await self._framing.read(self._early)
-        except FAILURES as error:
-            close = describe(error)
-        await self.hang_up(close, 1009 if close.cause == "frame_too_large" else 1002)
+        if self._inbox.has_news:
+            await anyio.lowlevel.checkpoint()
+        while not self._inbox.has_news:
+            early, self._early = self._early, b""
+            try:
+                await self._framing.feed(early or await self._stream.receive())
+            except FAILURES as error:
+                close = describe(error)
+                await self.hang_up(close, 1009 if close.cause == "frame_too_large" else 1002)
+        return self._inbox.take()
 
     async def keep_alive(self) -> None:
         # trio-websocket has no heartbeat, and websockets' takes a long upload for a dead peer.
@@ -112,7 +111,7 @@ class _SocketLink:
 
 
 def _framing() -> Callable[[ByteStream, Callable[[str], None], int], Framing]:
-    if sniffio.current_async_library() == "trio":
+    if under_trio():
         from turnfold.transports.framing_trio import TrioFraming
 
         return TrioFraming

@@ -1,13 +1,12 @@
 """Callers that overlap, and cancellations that land at the worst time, under both runtimes."""
 
 import asyncio
-import threading
 from contextvars import ContextVar
 
 import anyio
 import pytest
 
-from support.sessions import log_of, outputs, session_with
+from support.sessions import Gated, log_of, outputs, session_with
 from turnfold import tool
 from turnfold.engine import events
 from turnfold.stores import MemoryStore
@@ -15,28 +14,6 @@ from turnfold.testing import Call, Hold, Say, SimulatedProvider
 
 pytestmark = pytest.mark.anyio
 asyncio_only = pytest.mark.parametrize("anyio_backend", ["asyncio"])
-
-
-class Gated(MemoryStore):
-    """A store that stops, until it is released, in the call that `stops_at` picks."""
-
-    blocking = True
-
-    def __init__(self, stops_at):
-        super().__init__()
-        self.stops_at, self.reached, self.release = stops_at, threading.Event(), threading.Event()
-
-    def pause(self, text):
-        if self.stops_at in text:
-            self.reached.set()
-            self.release.wait(30)
-
-    def open(self, session):
-        writer = super().open(session)
-        append = writer.append
-        writer.append = lambda *a, **k: (self.pause("".join(a[1])), append(*a, **k))
-        self.pause("open")
-        return writer
 
 
 async def test_a_tool_whose_start_is_being_written_does_not_begin_after_a_cancellation():

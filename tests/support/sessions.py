@@ -1,11 +1,35 @@
 """Sessions against the simulated provider in memory."""
 
+import threading
 from contextlib import asynccontextmanager
 
 from support import trials
 from turnfold import open_session
+from turnfold.stores import MemoryStore
 
 DIALECTS = ["responses", "chat", "anthropic"]
+
+
+class Gated(MemoryStore):
+    """A store that stops, until it is released, in the call that `stops_at` picks."""
+
+    blocking = True
+
+    def __init__(self, stops_at):
+        super().__init__()
+        self.stops_at, self.reached, self.release = stops_at, threading.Event(), threading.Event()
+
+    def pause(self, text):
+        if self.stops_at in text:
+            self.reached.set()
+            self.release.wait(30)
+
+    def open(self, session):
+        writer = super().open(session)
+        append = writer.append
+        writer.append = lambda *a, **k: (self.pause("".join(a[1])), append(*a, **k))
+        self.pause("open")
+        return writer
 
 
 @asynccontextmanager

@@ -5,7 +5,8 @@ import socket
 import struct
 import threading
 from base64 import b64encode
-from contextlib import ExitStack, aclosing
+from contextlib import ExitStack, aclosing, suppress
+from functools import partial
 from hashlib import sha1
 
 import pytest
@@ -14,6 +15,7 @@ from websockets.utils import apply_mask
 from support.proxy import LoopbackServer, read_head
 from support.tls import Authority
 from turnfold.transports import Endpoint, LinkClosed, transport_for
+from turnfold.transports.inbox import running
 
 
 class Peer:
@@ -129,13 +131,16 @@ def serve():
 def talk():
     """Send one request, and return every frame and then the close that ended the link."""
 
+    async def send(link, request):
+        if request is not None:
+            with suppress(LinkClosed):  # `receive` raises it too
+                await link.send(request)
+
     async def talk(url, request="hello", **settings):
         frames = []
         async with aclosing(transport_for(Endpoint(url, **settings))) as transport:
             with pytest.raises(LinkClosed) as caught:
-                async with transport.connect() as link:
-                    if request is not None:
-                        await link.send(request)
+                async with transport.connect() as link, running(partial(send, link, request)):
                     while True:
                         frames += await link.receive()
         assert (caught.value.__cause__, caught.value.__context__) == (None, None)

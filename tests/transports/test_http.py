@@ -33,6 +33,24 @@ async def ask(transport, request):
     return frames
 
 
+async def test_reading_stops_while_a_thousand_events_wait(serve):
+    def script(peer):
+        peer.request()
+        peer.start_events()
+        peer.chunk(b"".join(b"data: %d\n\n" % n for n in range(2500)))
+        peer.chunk(b"")
+
+    batches = []
+    async with aclosing(transport_for(Endpoint(serve(script).url("http")))) as transport:
+        with pytest.raises(LinkClosed):
+            async with transport.connect() as link:
+                await link.send("go")
+                while True:
+                    batches.append(await link.receive())
+    assert max(map(len, batches)) == 1000
+    assert [int(frame) for batch in batches for frame in batch] == list(range(2500))
+
+
 async def test_events_are_the_same_wherever_the_chunks_end(serve):
     def script(peer):
         while size := int(peer.request()):

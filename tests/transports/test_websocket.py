@@ -1,7 +1,9 @@
 """Framing, heartbeat and endings of a socket, under both libraries."""
 
 import logging
+import os
 import queue
+import socket
 import threading
 import time
 
@@ -62,21 +64,78 @@ async def test_every_kind_of_frame_arrives_in_order_however_it_is_cut(serve, tal
     assert close == Close(code=1005)
 
 
-async def test_a_burst_comes_in_capped_batches(serve):
-    read_by_client = threading.Event()
+@pytest.mark.parametrize("secure", [False, True])
+async def test_frames_that_have_arrived_come_as_one_batch(serve, authority, secure):
+    written = threading.Event()
 
     def script(peer):
+        peer.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         peer.upgrade()
-        peer.write(b"".join(peer.frame(b"%d" % n) for n in range(2500)))
-        peer.write(peer.frame(b"anyone?", FINAL | PING))
-        if peer.read_frame() == (PONG, b"anyone?"):  # although nobody has called receive
-            read_by_client.set()
+        peer.read_frame()
+        for number in range(5):  # each in a TLS record of its own
+            peer.write(peer.frame(b"%d" % number))
+        written.set()
+        peer.freeze()
 
+    server = serve(script, authority.server_context() if secure else None)
+    async with connect(server, tls=Tls(ca=authority.ca)) as link:
+        await link.send("go")
+        assert written.wait(10)
+        assert await link.receive() == list("01234")
+
+
+async def test_a_damaged_tls_record_does_not_take_earlier_frames_with_it(serve, authority):
+    written = threading.Event()
+
+    def script(peer):
+        peer.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        peer.upgrade()
+        peer.read_frame()
+        peer.write(peer.frame(b"one"))
+        os.write(peer.socket.fileno(), b"\x17\x03\x03\x00\x20" + bytes(32))
+        written.set()
+        peer.freeze()
+
+    async with connect(serve(script, authority.server_context()), tls=Tls(ca=authority.ca)) as link:
+        await link.send("go")
+        assert written.wait(10)
+        assert await link.receive() == ["one"]
+        with pytest.raises(LinkClosed) as caught:
+            await link.receive()
+    assert caught.value.close.reason.startswith("TLS failed")
+
+
+async def test_pings_are_answered_while_receive_waits(serve, talk):
+    def script(peer):
+        peer.upgrade()
+        peer.write(peer.frame(b"anyone?", FINAL | PING))
+        peer.write(peer.frame(b"%d %s" % peer.read_frame()))
+
+    assert (await talk(serve(script).url("ws"), None))[0] == [f"{PONG} anyone?"]
+
+
+async def test_a_cancelled_receive_loses_nothing(serve):
+    def script(peer):
+        peer.upgrade()
+        while True:
+            peer.write(peer.frame(peer.read_frame()[1]))
+
+    frames = []
     async with connect(serve(script)) as link:
-        assert await anyio.to_thread.run_sync(read_by_client.wait, 10)
-        batches = [await link.receive() for _ in range(3)]
-    assert [len(batch) for batch in batches] == [1000, 1000, 500]
-    assert [int(frame) for batch in batches for frame in batch] == list(range(2500))
+
+        async def listen():
+            frames.extend(await link.receive())
+
+        for number in range(60):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(listen)
+                await link.send(str(number))
+                for _ in range(number % 12):
+                    await anyio.lowlevel.checkpoint()
+                tasks.cancel_scope.cancel()
+        while len(frames) < 60:
+            await listen()
+    assert frames == [*map(str, range(60))]
 
 
 @pytest.mark.parametrize(
