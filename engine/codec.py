@@ -11,9 +11,9 @@ from cattrs import Converter
 from turnfold.engine import events
 from turnfold.engine.checksum import is_whole, seal
 from turnfold.engine.errors import FormatTooNew, LogDamaged
-from turnfold.engine.events import FORMAT, Event
+from turnfold.engine.events import FORMAT, Event, Received
 from turnfold.engine.history import History
-from turnfold.engine.jsontext import MAX_DEPTH, Item, dump, parse
+from turnfold.engine.jsontext import MAX_DEPTH, Item, check_depth, dump, parse, scan
 from turnfold.engine.rope import Rope
 
 EVENT_TYPES: dict[str, type[Event]] = {
@@ -68,9 +68,15 @@ def decode(record: str) -> Event:
             _check_format(parse(record, _RECORD_DEPTH))
         raise LogDamaged("its checksum does not match: it was cut off or altered")
     try:
-        data = parse(record, _RECORD_DEPTH)
-        if "format" in data:
-            _check_format(data)
+        data, end = scan(record, 0)
+        if end != len(record):
+            raise ValueError("there is more after its end")
+        if data.get("type") == "Received" and math.isfinite(at := data["at"]):
+            # Nearly every record is one, so it skips cattrs and, being flat, the depth check.
+            frames = tuple(map(str, data["frames"]))
+            return Received(int(data["attempt"]), frames, seq=int(data["seq"]), at=at)
+        _check_format(data)
+        check_depth(data, _RECORD_DEPTH)
         return _reader(data["type"])(data, None)
     except FormatTooNew:
         raise

@@ -1,7 +1,8 @@
 """JSON in and out, with one nesting limit that does not depend on the caller's stack."""
 
 import json
-from typing import Any, Literal, TypeAlias
+from json.scanner import make_scanner
+from typing import Any, Literal, TypeAlias, cast
 
 Item: TypeAlias = dict[str, Any]
 """One message or item of a history, in its provider's own form."""
@@ -14,7 +15,9 @@ MAX_DEPTH = 200
 dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 strict_dump = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
-_decode_prefix = json.JSONDecoder().raw_decode
+scan = make_scanner(cast(Any, json.JSONDecoder()))
+"""Parses the value at a position, and says where it ends. It has none of the checks of `parse`."""
+
 _TOO_DEEP = f"JSON is nested more than {MAX_DEPTH} levels deep"
 
 
@@ -22,7 +25,9 @@ def parse(text: str, max_depth: int = MAX_DEPTH) -> Any:
     """Like `json.loads`, but nesting past the limit is a `ValueError` too."""
     text = text.strip(" \t\r\n")
     try:
-        value, end = _decode_prefix(text)
+        value, end = scan(text, 0)
+    except StopIteration as stop:
+        raise json.JSONDecodeError("Expecting value", text, stop.value) from None
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     if end != len(text):

@@ -17,21 +17,20 @@ def freeze(state: State) -> str:
     """A line with the checksum, one with the state, and one for each item of the history."""
     rest = converter.unstructure(revise(state, history=History()))
     content = "\n".join([dump(rest), *state.history.texts])
-    return f"{_header(content)}\n{content}"
+    return f"{_header(content.encode())}\n{content}"
 
 
 def thaw(data: str) -> State | None:
     """The frozen state, or `None` if the text is damaged or from another release."""
-    header, _, content = data.partition("\n")
-    if not content.isascii() or header != _header(content):
+    header, *lines = data.split("\n")
+    if not data.isascii() or header != _header(memoryview(data.encode())[len(header) + 1 :]):
         return None
-    rest, *texts = content.split("\n")
     try:
-        state = converter.structure(json.loads(rest), State)
+        state = converter.structure(json.loads(lines[0]), State)
     except Exception:  # cattrs raises bare `Exception`s too
         return None
-    return revise(state, history=History().plus_texts(texts))
+    return revise(state, history=History().plus_texts(lines[1:]))
 
 
-def _header(content: str) -> str:
-    return f"{_VERSION} {crc32(content.encode()):08x}"
+def _header(content: bytes | memoryview) -> str:
+    return f"{_VERSION} {crc32(content):08x}"
