@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
+from zlib import crc32
 
 import anyio
 from anyio.abc import TaskGroup
@@ -18,7 +19,7 @@ from turnfold.native import loop_clock, new_bell
 
 S = TypeVar("S", bound=Position)
 
-# Events with no effect behind them, deltas above all, wait this long or for this many others.
+# Events with no effect behind them, deltas above all, wait up to this long, or for this many more.
 _LINGER = 0.5
 _BATCH = 256
 
@@ -59,8 +60,10 @@ class Driver(Generic[S]):
 
     state: S
 
-    def __init__(self, host: Host[S], *, reproducible: bool = False) -> None:
+    def __init__(self, host: Host[S], name: str = "", *, reproducible: bool = False) -> None:
         self._host = host
+        # Sessions that start together must not all write together, which would stall their streams.
+        self._beat = crc32(name.encode(errors="replace")) / 2**32 * _LINGER
         self._clock = loop_clock()
         self._clock_offset = 0.0 if reproducible else time.time() - self._clock()
         self._unwritten: list[Any] = []
@@ -169,7 +172,10 @@ class Driver(Generic[S]):
             self._held += [partial(host.perform, action) for action in actions]
         self._news.ring()
         self._wake_at = wake_at
-        self._write_by = min(self._write_by, now + _LINGER * (len(self._unwritten) < _BATCH))
+        if len(self._unwritten) >= _BATCH:
+            self._write_by = now
+        elif self._write_by == math.inf:
+            self._write_by = now + _LINGER - (now - self._beat) % _LINGER
         if self._held or min(wake_at, self._write_by) < self._asleep_until:
             self._work.ring()
         if updates and not waits:

@@ -36,7 +36,7 @@ class SessionHost:
     routes: Routes | None = None
 
     def __init__(self, session: str, journal: Journal, *, reproducible: bool) -> None:
-        self.driver: Driver[State] = Driver(self, reproducible=reproducible)
+        self.driver: Driver[State] = Driver(self, session, reproducible=reproducible)
         self.readers: list[Reader] = []
         self.listeners: list[Listener] = []
         self._context = copy_context()  # in which tools and listeners run

@@ -27,7 +27,7 @@ _SNAPSHOT_AT_CLOSE_AFTER = 128 << 10
 _THREADS = 64
 
 # Bytes of records, over all the sessions of an event loop, past which reading waits for writing.
-_MOST_UNWRITTEN = 12 << 20
+_MOST_UNWRITTEN = 8 << 20
 
 
 class _Shared:

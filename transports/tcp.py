@@ -20,7 +20,8 @@ from turnfold.transports.reading_asyncio import StandingRead
 
 T = TypeVar("T")
 
-_READ_SIZE = 1 << 14
+# Under overload each session holds about one read in memory. Larger ones save a burst little.
+_READ_SIZE = 8 << 10
 
 
 class Tcp(ByteStream):
@@ -41,7 +42,7 @@ class Tcp(ByteStream):
         self._read = self._standing or self._read_when_ready
 
     async def receive(self, max_bytes: int = _READ_SIZE) -> bytes:
-        """Wait for some bytes."""
+        """Wait for some bytes. Every caller takes what comes, so `max_bytes` goes unused."""
         if not (data := await self._wait(self._read)):
             raise anyio.EndOfStream
         self._note_life()

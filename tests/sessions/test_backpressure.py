@@ -54,7 +54,7 @@ async def flood_until_stuck(store, release):
 async def test_reading_waits_for_the_log_and_then_goes_on():
     store = Gated("xxx")
     reply, unread = await flood_until_stuck(store, store.release.set)
-    assert unread == 21 - 12
+    assert unread == 21 - 8
     assert reply.text == PIECE * 20
     assert sum(isinstance(event, events.Received) for event in log_of(store)) == 21
 
@@ -72,4 +72,4 @@ async def test_what_a_failed_session_left_unwritten_holds_nobody_up():
         await flood_until_stuck(failing, failing.release.set)
 
     store = Gated("xxx")
-    assert (await flood_until_stuck(store, store.release.set))[1] == 21 - 12
+    assert (await flood_until_stuck(store, store.release.set))[1] == 21 - 8
