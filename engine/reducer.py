@@ -14,7 +14,7 @@ from turnfold.engine.updates import Update
 
 E = TypeVar("E", bound=Event)
 
-_LONGEST_RUN = 512
+_LONGEST_RUN = 128
 
 
 class Position(Protocol):

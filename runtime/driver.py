@@ -123,12 +123,21 @@ class Driver(Generic[S]):
     async def stored(self) -> None:
         """Wait until all that has been submitted is in the log."""
         self.check()
-        await self.flush()
+        await self._flush()
         if self._failure:
             self.check()
 
-    async def flush(self) -> None:
-        """Like `stored`, but a failure only ends the wait."""
+    async def catch_up(self) -> None:
+        """Wait for the log in place of reading. That silence is ours, and must time nothing out."""
+        state, wake_at, self._wake_at = self.state, self._wake_at, math.inf
+        try:
+            await self._flush()
+        finally:
+            if self.state is state:
+                self._wake_at = wake_at if wake_at > self._now() else self._now() + _LINGER
+                self._work.ring()
+
+    async def _flush(self) -> None:
         self._write_by = -math.inf
         self._work.ring()
         await self._stored_up_to(self.state.seq)

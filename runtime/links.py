@@ -29,7 +29,7 @@ class Links:
         self._tasks = tasks
         self._report = driver.submit
         self._fail = driver.fail
-        self._behind, self._flush = behind, driver.flush
+        self._behind, self._catch_up = behind, driver.catch_up
         self._scope = anyio.CancelScope()
         self._open: dict[int, tuple[Link, TaskGroup]] = {}
 
@@ -68,7 +68,7 @@ class Links:
                 while True:
                     self._report(Received(attempt, self._screen(await link.receive())))
                     if self._behind():  # meanwhile frames wait in the network, not in memory
-                        await self._flush()
+                        await self._catch_up()
             except Exception as error:
                 self._ended(attempt, error)
             finally:

@@ -5,6 +5,8 @@ from contextlib import nullcontext
 
 import anyio
 import pytest
+import trio
+from trio.testing import MockClock
 
 from support.sessions import Gated, log_of
 from turnfold import StoreError, open_session
@@ -31,6 +33,7 @@ class Flood:
 
     async def receive(self):
         await self.asked.wait()
+        await anyio.lowlevel.checkpoint()
         return [self.left.pop()] if self.left else await anyio.sleep_forever()
 
 
@@ -57,6 +60,17 @@ async def test_reading_waits_for_the_log_and_then_goes_on():
     assert unread == 21 - 8
     assert reply.text == PIECE * 20
     assert sum(isinstance(event, events.Received) for event in log_of(store)) == 21
+
+
+@pytest.mark.parametrize("anyio_backend", [("trio", {"clock": MockClock()})])
+async def test_the_wait_is_not_taken_for_the_servers_silence():
+    def release_late():
+        trio.lowlevel.current_clock().jump(1000)
+        store.release.set()
+
+    store = Gated("xxx")
+    await flood_until_stuck(store, release_late)
+    assert sum(isinstance(event, events.RequestSent) for event in log_of(store)) == 1
 
 
 @pytest.mark.unverified
