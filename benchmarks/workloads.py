@@ -11,9 +11,9 @@ AGENTS, PYDANTIC, SDK = "openai-agents", "pydantic-ai", "openai SDK"
 AGENTS_STORING, LANGGRAPH_STORING = "openai-agents, SQLiteSession", "LangGraph, SQLite"
 
 
-def _ours(function: str) -> list[Contender]:
+def _ours(function: str, **options: str) -> list[Contender]:
     target = f"ours.{function}"
-    return [Contender(ASYNCIO, target), Contender(TRIO, target, runtime="trio")]
+    return [Contender(ASYNCIO, target, options), Contender(TRIO, target, options, "trio")]
 
 
 def _against(rivals: tuple[str, ...], factor: float | None, metric: str = "wall") -> list[Goal]:
@@ -80,6 +80,31 @@ def long() -> Iterator[Row]:
     )
 
 
+def http() -> Iterator[Row]:
+    """The burst and the loop where there is no WebSocket."""
+    yield Row(
+        "Burst over Chat Completions, per delta",
+        [
+            *_ours("burst", scheme="http", route="/chat/completions"),
+            Contender(AGENTS, "openai_agents.chat_burst"),
+        ],
+        _against((AGENTS,), None),
+        {"deltas": 20_000},
+    )
+    yield Row(
+        "The loop over HTTP, per step",
+        [
+            *_ours("loop", scheme="http"),
+            Contender(AGENTS, "openai_agents.http_loop"),
+            Contender("LangGraph", "lang_graph.loop"),
+            Contender("floor: httpx2, json, two syncs off the loop", "floors.durable_http_loop"),
+        ],
+        _against((AGENTS, "LangGraph"), None),
+        {"calls": 20},
+        rounds=21,
+    )
+
+
 def flat() -> Iterator[Row]:
     """A chained step in a short session and in a long one."""
     short, lengthy = "turnfold, 10 items", "turnfold, 10,000 items"
@@ -109,6 +134,7 @@ def reopen() -> Iterator[Row]:
         ],
         [Goal(name, rivals, 2) for name in ours],
         {"turns": 1_000},
+        rounds=21,
     )
 
 
@@ -127,6 +153,7 @@ def fold() -> Iterator[Row]:
         ],
         [Goal(single, (whole,), 3), Goal(single, (lean,), None), Goal(bursts, (whole,), None)],
         {"turns": 100},
+        rounds=21,
     )
 
 
@@ -200,5 +227,18 @@ def floors() -> Iterator[Row]:
 
 WORKLOADS: dict[str, Callable[[], Iterator[Row]]] = {
     workload.__name__: workload
-    for workload in (burst, loop, long, flat, reopen, fold, repair, crowd, imports, floors, survey)
+    for workload in (
+        burst,
+        loop,
+        long,
+        http,
+        flat,
+        reopen,
+        fold,
+        repair,
+        crowd,
+        imports,
+        floors,
+        survey,
+    )
 }

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from socket import MSG_WAITALL, create_connection
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,7 +21,7 @@ from benchmarks.server.websocket import answer
 
 
 def _create(**fields: Any) -> str:
-    return json.dumps({"type": "response.create", "model": MODEL, "store": False, **fields})
+    return compact({"type": "response.create", "model": MODEL, "store": False, **fields}).decode()
 
 
 async def _read_text(receive: Callable[[], Awaitable[str | bytes]]) -> str:
@@ -53,14 +54,10 @@ async def trio_burst(this: Round, deltas: int) -> None:
     this.check(script, text)
 
 
-async def durable_loop(this: Round, calls: int, off_loop: bool = False) -> None:
-    """The least that a durable step does: sync before the tool runs, and before its result goes.
-
-    Unless `off_loop`, the syncs block the event loop, which a library must not do.
-    """
-    script, step = Script(calls), this.tool()
-    news: dict[str, Any] = {"input": script.prompt()}
-    with this.timed(calls), (this.folder / "log").open("ab", buffering=0) as log:
+@contextmanager
+def _log(this: Round, off_loop: bool) -> Iterator[Callable[..., Awaitable[None]]]:
+    """A way to append lines and sync them."""
+    with (this.folder / "log").open("ab", buffering=0) as log:
 
         def write(lines: tuple[bytes, ...]) -> None:
             log.write(b"\n".join(lines))
@@ -69,6 +66,17 @@ async def durable_loop(this: Round, calls: int, off_loop: bool = False) -> None:
         async def keep(*lines: bytes) -> None:
             await anyio.to_thread.run_sync(write, lines) if off_loop else write(lines)
 
+        yield keep
+
+
+async def durable_loop(this: Round, calls: int, off_loop: bool = False) -> None:
+    """The least that a durable step does: sync before the tool runs, and before its result goes.
+
+    Unless `off_loop`, the syncs block the event loop, which a library must not do.
+    """
+    script, step = Script(calls), this.tool()
+    news: dict[str, Any] = {"input": script.prompt()}
+    with this.timed(calls), _log(this, off_loop) as keep:
         async with connect(script.url("ws", this.port), proxy=None) as socket:
             while True:
                 await keep((request := _create(tools=[TOOL_SCHEMA], **news)).encode())
@@ -81,6 +89,28 @@ async def durable_loop(this: Round, calls: int, off_loop: bool = False) -> None:
                     break
                 output = await step(json.loads(item["arguments"])["n"])
                 news = continuation(event["response"]["id"], item["call_id"], output)
+    this.check(script, item["content"][0]["text"])
+
+
+async def durable_http_loop(this: Round, calls: int) -> None:
+    """The same with httpx2 and server-sent events, and the syncs off the event loop."""
+    import httpx2  # here, so that it does not weigh on the floor of memory
+
+    script, step = Script(calls), this.tool()
+    url = script.url("http", this.port, "/responses")
+    news: dict[str, Any] = {"input": script.prompt()}
+    async with httpx2.AsyncClient() as client:
+        with this.timed(calls), _log(this, off_loop=True) as keep:
+            while True:
+                await keep((request := _create(tools=[TOOL_SCHEMA], stream=True, **news)).encode())
+                async with client.stream("POST", url, content=request) as reply:
+                    frames = [event.data async for event in httpx2.EventSource(reply)]
+                response = [*map(json.loads, frames)][-1]["response"]
+                await keep(*map(str.encode, frames))
+                if (item := response["output"][0])["type"] != "function_call":
+                    break
+                output = await step(json.loads(item["arguments"])["n"])
+                news = continuation(response["id"], item["call_id"], output)
     this.check(script, item["content"][0]["text"])
 
 

@@ -1,10 +1,12 @@
-"""openai-agents on its WebSocket, chained wherever it allows that, with tracing off."""
+"""openai-agents on its WebSocket by default, chained wherever it allows that, with tracing off."""
 
 from contextlib import closing
 from typing import Any
 
 from agents import Agent, ModelSettings, Runner, SQLiteSession, function_tool, set_tracing_disabled
-from agents.models.openai_responses import OpenAIResponsesWSModel
+from agents.models.interface import Model
+from agents.models.openai_chatcompletions import OpenAIChatCompletionsModel
+from agents.models.openai_responses import OpenAIResponsesModel, OpenAIResponsesWSModel
 from openai import AsyncOpenAI
 
 from benchmarks import histories
@@ -23,20 +25,21 @@ def _agent(client: AsyncOpenAI, *tools: Any) -> tuple[Agent, OpenAIResponsesWSMo
     return Agent("bench", model=model, model_settings=settings, tools=[*tools]), model
 
 
-async def _stream(agent: Agent, model: OpenAIResponsesWSModel, script: Script, hear: Hear) -> None:
+async def _stream(agent: Agent, script: Script, hear: Hear) -> None:
     async for event in Runner.run_streamed(agent, script.prompt()).stream_events():
         if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
             hear(event.data.delta)
-    await model.close()
+    if isinstance(agent.model, Model):
+        await agent.model.close()
 
 
 async def burst(this: Round, deltas: int) -> None:
     """Read one long answer, delta by delta."""
     script, pieces = Script(deltas=deltas), list[str]()
     async with client_for(this, script) as client:
-        agent, model = _agent(client)
+        agent, _ = _agent(client)
         with this.timed(deltas):
-            await _stream(agent, model, script, pieces.append)
+            await _stream(agent, script, pieces.append)
     this.check(script, "".join(pieces))
     expect("deltas", len(pieces), deltas)
 
@@ -53,6 +56,30 @@ async def loop(this: Round, calls: int, items: int = 0) -> None:
             )
             await model.close()
     this.check(script, run.final_output)
+
+
+async def http_loop(this: Round, calls: int) -> None:
+    """A turn of tool calls over HTTP, chained and unstreamed."""
+    script = Script(calls)
+    async with client_for(this, script) as client:
+        model, tools = OpenAIResponsesModel(MODEL, client), [function_tool(this.tool())]
+        agent = Agent("bench", model=model, tools=[*tools])
+        with this.timed(calls):
+            run = await Runner.run(
+                agent, script.prompt(), max_turns=calls + 1, auto_previous_response_id=True
+            )
+    this.check(script, run.final_output)
+
+
+async def chat_burst(this: Round, deltas: int) -> None:
+    """Read one long answer from Chat Completions, delta by delta."""
+    script, pieces = Script(deltas=deltas), list[str]()
+    async with client_for(this, script) as client:
+        agent = Agent("bench", model=OpenAIChatCompletionsModel(MODEL, client))
+        with this.timed(deltas):
+            await _stream(agent, script, pieces.append)
+    this.check(script, "".join(pieces))
+    expect("deltas", len(pieces), deltas)
 
 
 async def stored_loop(this: Round, calls: int, items: int) -> None:
@@ -95,7 +122,7 @@ async def crowd(this: Round, sessions: int, deltas: int) -> None:
     async def speak(script: Script, name: str, hear: Hear) -> None:
         if script not in clients:
             clients[script] = client_for(this, script)
-        await _stream(*_agent(clients[script]), script, hear)
+        await _stream(_agent(clients[script])[0], script, hear)
 
     everyone = Crowd(sessions, deltas)
     clients = {everyone.script: client_for(this, everyone.script)}
