@@ -40,6 +40,7 @@ class TrioThreads:
     def __init__(self, most: int) -> None:
         self._slots = trio.Semaphore(most)
 
+    @trio.lowlevel.enable_ki_protection  # once the thread has started, this task must wait for it
     async def __call__(self, work: Callable[[], T], /) -> T:
         """Wait for what `work` returns."""
         task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
