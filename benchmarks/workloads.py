@@ -150,6 +150,7 @@ def fold() -> Iterator[Row]:
             Contender(whole, "event_sourcing.fold_log", {"whole": True}),
             Contender(lean, "event_sourcing.fold_log", {"whole": False}),
             Contender("floor: json on each record and its frame", "our_logs.parse_log"),
+            Contender("floor: that, checksum, cattrs and a state", "our_logs.structure_log"),
         ],
         [Goal(single, (whole,), 3), Goal(single, (lean,), None), Goal(bursts, (whole,), None)],
         {"turns": 100},

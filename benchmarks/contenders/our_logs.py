@@ -12,7 +12,8 @@ from benchmarks.rounds import Round, expect
 from benchmarks.script import CHAT, KEY
 from turnfold import State, open_session
 from turnfold.engine import fold
-from turnfold.engine.codec import decode_log
+from turnfold.engine.checksum import is_whole
+from turnfold.engine.codec import EVENT_TYPES, converter, decode_log
 from turnfold.engine.events import Received
 from turnfold.stores import JsonlStore
 from turnfold.transports import Endpoint, Link, transport_for
@@ -103,6 +104,21 @@ async def parse_log(this: Round, turns: int) -> None:
             for frame in json.loads(record).get("frames", ()):
                 json.loads(frame)
         this.stop(count)
+
+
+async def structure_log(this: Round, turns: int) -> None:
+    """A plain fold with no reducer: the checksum, `json`, cattrs and one frozen state an event."""
+    parse, state = json.JSONDecoder().raw_decode, State()
+    parts = state.settings, state.connection, state.conversation, state.turn
+    hooks = {name: converter.get_structure_hook(kind) for name, kind in EVENT_TYPES.items()}
+    with closing(JsonlStore(await written(this, turns, singly=True))) as store, this.timed():
+        for record in filter(is_whole, store.read("bench")):
+            data = parse(record)[0]
+            event = hooks[data["type"]](data, None)
+            for frame in data.get("frames", ()):
+                parse(frame)
+            state = State(event.seq, event.at, *parts)
+        this.stop(state.seq)
 
 
 async def parse_items(this: Round, turns: int) -> None:
