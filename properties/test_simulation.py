@@ -26,6 +26,14 @@ def test_any_schedule_is_survived(schedule):
     simulate(schedule)
 
 
+@quick(150)
+@given(fault_schedules())
+def test_any_schedule_is_survived_when_every_read_waits_for_the_log(schedule):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("turnfold.journal._MOST_UNWRITTEN", -1)
+        simulate(schedule)
+
+
 @quick(30)
 @given(fault_schedules())
 def test_one_schedule_gives_one_log(schedule):

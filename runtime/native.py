@@ -1,4 +1,4 @@
-"""The waits that every delta meets, on the event loop's own primitives.
+"""The waits that every delta and append meets, on the event loop's own primitives.
 
 Everything else uses anyio. Its events and clock look the event loop up at each use, which makes
 them three times as dear as these.

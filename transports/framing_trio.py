@@ -2,6 +2,7 @@
 
 Its public queue costs two checkpoints a message, drops what is queued when a message is too large,
 and logs close reasons. So this subclass takes over those handlers, and the dependency is pinned.
+Its reading loop runs once for each `feed`, so that it needs no task of its own.
 """
 
 from collections.abc import Callable

@@ -53,7 +53,15 @@ def test_damage_never_passes_for_data(record):
 
 
 @pytest.mark.parametrize(
-    "body", ['{"type":"Novel"}', '{"type":"Opened"}', '{"type":"Event"}', "{}"]
+    "body",
+    [
+        *('{"type":"Novel"}', '{"type":"Opened"}', '{"type":"Event"}', "{}", "x}"),
+        '{"type":"Woke"}{"more":1}',
+        '{"type":"Woke","deep":' + "[" * 300 + "]" * 300 + "}",
+        '{"seq":1,"at":NaN,"type":"Received","attempt":1,"frames":[]}',
+        '{"seq":1,"at":1,"type":"Received","attempt":"x","frames":[]}',
+        '{"seq":1,"at":1,"type":"Received","attempt":1}',
+    ],
 )
 def test_a_whole_record_of_something_else_is_refused(body):
     with pytest.raises(LogDamaged, match=r"^it is not an event of format 1 \(\w+"):
