@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from zlib import crc32
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 from turnfold.engine.commands import Action, Command, Wake
@@ -128,19 +129,16 @@ class Driver(Generic[S]):
             self.check()
 
     async def catch_up(self) -> None:
-        """Wait for the log in place of reading. That silence is ours, and must time nothing out."""
-        state, wake_at, self._wake_at = self.state, self._wake_at, math.inf
-        try:
+        """Wait for the log in place of reading, but not until the server seems to be silent."""
+        with anyio.move_on_after((self._wake_at - self._now()) / 2):
             await self._flush()
-        finally:
-            if self.state is state:
-                self._wake_at = wake_at if wake_at > self._now() else self._now() + _LINGER
-                self._work.ring()
 
     async def _flush(self) -> None:
+        if (seq := self.state.seq) <= self._last_stored:
+            return await anyio.lowlevel.checkpoint()
         self._write_by = -math.inf
         self._work.ring()
-        await self._stored_up_to(self.state.seq)
+        return await self._stored_up_to(seq)
 
     async def until(self, holds: Callable[[S], bool]) -> None:
         """Wait for a state of which `holds` is true."""

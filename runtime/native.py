@@ -10,10 +10,14 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Protocol, TypeVar
 
+import anyio.lowlevel
 import anyio.to_thread
 import sniffio
 
 T = TypeVar("T")
+
+notice_cancellation = anyio.lowlevel.checkpoint_if_cancelled
+"""Comes before each wait under asyncio, where anyio cannot cancel a task that is always ready."""
 
 
 class Bell(Protocol):
@@ -76,8 +80,11 @@ class _AsyncioBell:
                 waiter.set_result(None)
 
     async def wait(self, deadline: float = math.inf) -> None:
+        await notice_cancellation()
         self._waiters.append(waiter := self._loop.create_future())
-        alarm = None if deadline == math.inf else self._loop.call_at(deadline, self.ring)
+        alarm = None
+        if deadline != math.inf:  # rounded up, as uvloop would ring early between its ticks
+            alarm = self._loop.call_at(math.ceil(deadline * 1000) / 1000, self.ring)
         try:
             await waiter
         finally:

@@ -28,7 +28,7 @@ from turnfold.transports.protocol import Link
 # Long enough to span most tool calls, and shorter than the usual 60 s of a load balancer.
 _KEEP_ALIVE = 30
 
-_MOST_UNREAD = 1000  # frames
+_MOST_UNREAD = 64 << 10  # characters
 
 _redactor: ContextVar[Redactor | None] = ContextVar("turnfold_redactor", default=None)
 
@@ -72,6 +72,7 @@ class _HttpLink:
         self._headers = headers
         self._inbox = Inbox(redactor)
         self._traffic = new_bell()  # rung as frames enter or leave the inbox
+        self._unread = 0
         self._body = b""
         self._dialled = anyio.Event()
         self._sent = anyio.Event()
@@ -93,6 +94,7 @@ class _HttpLink:
             await anyio.lowlevel.checkpoint()
         while not self._inbox.has_news:
             await self._traffic.wait()
+        self._unread = 0
         self._traffic.ring()
         return self._inbox.take()
 
@@ -134,13 +136,14 @@ class _HttpLink:
         async with aclosing(answer.aiter_stream()) as body:
             if problem := _problem_with(answer.status, httpx2.Headers(answer.headers)):
                 return await refusal(problem, answer.status, answer.headers, body)
-            frames, limit = self._inbox.frames, self._endpoint.max_frame_size
+            limit = self._endpoint.max_frame_size
             try:
                 async for event in _events(body, limit):
                     if event.data:  # every API repeats an event's name in its data
-                        frames.append(event.data)
+                        self._inbox.frames.append(event.data)
+                        self._unread += len(event.data)
                         self._traffic.ring()
-                    while len(frames) >= _MOST_UNREAD:
+                    while self._unread >= _MOST_UNREAD:
                         await self._traffic.wait()
             except httpx2.SSEError:
                 return too_large(limit)

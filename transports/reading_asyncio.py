@@ -12,7 +12,9 @@ class StandingRead:
     """
 
     def __init__(self, source: socket.socket, size: int) -> None:
-        self._loop = asyncio.get_running_loop()
+        # Windows' loop has no `add_reader`, and uvloop forgets a reader whose socket is reset.
+        loop = asyncio._get_running_loop()
+        self._loop = loop if isinstance(loop, asyncio.SelectorEventLoop) else None
         self._source = source
         self._size = size
         self._registered = False
@@ -20,8 +22,14 @@ class StandingRead:
         self.unclaimed: bytes | OSError | None = None
         """What was read for a task that has yet to resume, or was cancelled."""
 
+    @property
+    def works_here(self) -> bool:
+        """Whether this is a loop that suits, and the first: a pooled socket can outlive it."""
+        return self._loop is not None and self._loop is asyncio._get_running_loop()
+
     async def __call__(self) -> bytes:
         """Wait for some bytes. There are none at the end of the stream."""
+        assert self._loop
         if self.unclaimed is None:
             if not self._registered:
                 self._loop.add_reader(self._source.fileno(), self._read)
@@ -35,7 +43,7 @@ class StandingRead:
 
     def stop(self) -> None:
         """Unregister the socket, which must come before closing it."""
-        if self._registered:
+        if self._registered and self._loop:
             self._registered = False
             self._loop.remove_reader(self._source.fileno())
 

@@ -6,7 +6,6 @@ reason. So here a write neither blocks nor fails, and only reading tells how a c
 """
 
 import socket
-import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -15,7 +14,7 @@ from typing import TypeVar
 import anyio
 from anyio.abc import ByteStream
 
-from turnfold.native import under_trio
+from turnfold.native import notice_cancellation
 from turnfold.transports.reading_asyncio import StandingRead
 
 T = TypeVar("T")
@@ -36,14 +35,13 @@ class Tcp(ByteStream):
         self._life: anyio.Event | None = None
         self._waiters = 0
         self._closed = False
-        # Windows' event loop has no `add_reader`.
-        stands = not under_trio() and sys.platform != "win32"
-        self._standing = StandingRead(connected, _READ_SIZE) if stands else None
-        self._read = self._standing or self._read_when_ready
+        self._standing = StandingRead(connected, _READ_SIZE)
 
     async def receive(self, max_bytes: int = _READ_SIZE) -> bytes:
         """Wait for some bytes. Every caller takes what comes, so `max_bytes` goes unused."""
-        if not (data := await self._wait(self._read)):
+        await notice_cancellation()
+        read = self._standing if self._standing.works_here else self._read_when_ready
+        if not (data := await self._wait(read)):
             raise anyio.EndOfStream
         self._note_life()
         return data
@@ -72,7 +70,7 @@ class Tcp(ByteStream):
 
     def is_readable(self) -> bool:
         """Whether bytes, or the end of them, are waiting."""
-        if self._standing and self._standing.unclaimed is not None:
+        if self._standing.unclaimed is not None:
             return True
         try:
             self._socket.recv(1, socket.MSG_PEEK)
@@ -90,8 +88,7 @@ class Tcp(ByteStream):
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
         else:
-            if self._standing:
-                self._standing.stop()
+            self._standing.stop()
             self._socket.close()
 
     async def aclose(self) -> None:

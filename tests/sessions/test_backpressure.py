@@ -25,16 +25,19 @@ class Flood:
     route = "websocket"
 
     def connect(self):
-        self.left, self.asked = [ENDING, *[DELTA] * 20], anyio.Event()
+        self.left, self.asked = [], anyio.Event()
         return nullcontext(self)
 
     async def send(self, text):
+        self.left = [ENDING, *[DELTA] * 20]
         self.asked.set()
 
     async def receive(self):
-        await self.asked.wait()
+        if not self.left:
+            await self.asked.wait()
+            self.asked = anyio.Event()
         await anyio.lowlevel.checkpoint()
-        return [self.left.pop()] if self.left else await anyio.sleep_forever()
+        return [self.left.pop()]
 
 
 async def flood_until_stuck(store, release):
@@ -64,13 +67,22 @@ async def test_reading_waits_for_the_log_and_then_goes_on():
 
 @pytest.mark.parametrize("anyio_backend", [("trio", {"clock": MockClock()})])
 async def test_the_wait_is_not_taken_for_the_servers_silence():
-    def release_late():
-        trio.lowlevel.current_clock().jump(1000)
+    store, flood = Gated("xxx"), Flood()
+    async with (
+        open_session("s", model="m", transport=flood, store=store, idle_timeout=300) as session,
+        anyio.create_task_group() as tasks,
+    ):
+        tasks.start_soon(session.send, "Go")
+        await anyio.to_thread.run_sync(store.reached.wait)
+        for _ in range(5):
+            await anyio.wait_all_tasks_blocked()
+            trio.lowlevel.current_clock().jump(100)
+        tasks.start_soon(session.send, "Are you there?")
+        await anyio.wait_all_tasks_blocked()
+        unread = len(flood.left)
         store.release.set()
-
-    store = Gated("xxx")
-    await flood_until_stuck(store, release_late)
-    assert sum(isinstance(event, events.RequestSent) for event in log_of(store)) == 1
+    assert unread == 21 - 8 - 2
+    assert "idle_timeout" not in [getattr(event, "reason", "") for event in log_of(store)]
 
 
 @pytest.mark.unverified

@@ -33,11 +33,11 @@ async def ask(transport, request):
     return frames
 
 
-async def test_reading_stops_while_a_thousand_events_wait(serve):
+async def test_reading_stops_while_64_kib_of_events_wait(serve):
     def script(peer):
         peer.request()
         peer.start_events()
-        peer.chunk(b"".join(b"data: %d\n\n" % n for n in range(2500)))
+        peer.chunk(b"".join(b"data: %01024d\n\n" % n for n in range(500)))
         peer.chunk(b"")
 
     batches = []
@@ -46,9 +46,10 @@ async def test_reading_stops_while_a_thousand_events_wait(serve):
             async with transport.connect() as link:
                 await link.send("go")
                 while True:
+                    await anyio.wait_all_tasks_blocked()
                     batches.append(await link.receive())
-    assert max(map(len, batches)) == 1000
-    assert [int(frame) for batch in batches for frame in batch] == list(range(2500))
+    assert max(map(len, batches)) == 64
+    assert [int(frame) for batch in batches for frame in batch] == list(range(500))
 
 
 async def test_events_are_the_same_wherever_the_chunks_end(serve):
