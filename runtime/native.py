@@ -80,12 +80,12 @@ class _AsyncioBell:
                 waiter.set_result(None)
 
     async def wait(self, deadline: float = math.inf) -> None:
-        await notice_cancellation()
         self._waiters.append(waiter := self._loop.create_future())
         alarm = None
         if deadline != math.inf:  # rounded up, as uvloop would ring early between its ticks
             alarm = self._loop.call_at(math.ceil(deadline * 1000) / 1000, self.ring)
         try:
+            await notice_cancellation()
             await waiter
         finally:
             self._waiters.remove(waiter)
