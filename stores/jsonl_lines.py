@@ -44,7 +44,8 @@ def blocks(
             size *= 4
         else:
             records = _records(data, offset)
-            if all(map(is_whole, records)):
+            # No crash leaves a CR in a line. A log saved with bare CRs must not pass for torn.
+            if all(map(is_whole, records)) or b"\r" in data.strip():
                 yield records, data
             return
 

@@ -101,6 +101,12 @@ def test_each_torn_record_is_kept(store, log):
     assert log.with_suffix(".torn").read_bytes() == b'{"first\n\0\0\0\n'
 
 
+def test_a_log_saved_with_bare_carriage_returns_is_damaged_and_not_empty(store, log):
+    log.write_bytes(lines(1, 3).replace(b"\n", b"\r"))
+    with closing(store.open("order-17")) as writer:
+        assert (list(map(is_whole, writer.read())), writer.set_aside) == ([False], None)
+
+
 def test_damage_is_handed_over_and_the_file_left_alone(store, log):
     damaged = lines(1, 1) + b"\xff\x85\x0c\0bad\n" + lines(3, 3) + b'{"edited":1}\n{"torn'
     log.write_bytes(damaged)
