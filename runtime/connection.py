@@ -5,8 +5,6 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from anyio.abc import TaskGroup
-
 from turnfold.driver import Driver
 from turnfold.engine import bare
 from turnfold.engine.asking import plain
@@ -25,6 +23,7 @@ from turnfold.engine.updates import ConnectionChanged
 from turnfold.errors import error_for
 from turnfold.links import Links
 from turnfold.listeners import logger
+from turnfold.native import Tasks
 from turnfold.routes import Routes
 from turnfold.transports import DEFAULT_URL, Endpoint, LinkClosed, Transport
 from turnfold.transports.endpoint import ApiKey
@@ -46,7 +45,7 @@ class _BareHost:
         self._settings = settings
         self._routes = routes
 
-    async def load(self, tasks: TaskGroup) -> BareState:
+    async def load(self, tasks: Tasks) -> BareState:
         self.links = Links(tasks, self.driver)
         return BareState(self._settings, ConnectionState(seed=secrets.randbits(32)))
 

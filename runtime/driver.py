@@ -10,13 +10,12 @@ from zlib import crc32
 
 import anyio
 import anyio.lowlevel
-from anyio.abc import TaskGroup
 
 from turnfold.engine.commands import Action, Command, Wake
 from turnfold.engine.errors import SessionClosed
 from turnfold.engine.events import DURABLE, Event, Stopped, Woke
 from turnfold.engine.reducer import Position, stamp
-from turnfold.native import loop_clock, new_bell
+from turnfold.native import Tasks, loop_clock, new_bell, task_group
 
 S = TypeVar("S", bound=Position)
 
@@ -34,7 +33,7 @@ class Host(Protocol[S]):
     def decide(self, state: S, /) -> Sequence[Command]:
         """Say what is due."""
 
-    async def load(self, tasks: TaskGroup, /) -> S:
+    async def load(self, tasks: Tasks, /) -> S:
         """Get ready, and give the state so far. Work for commands belongs in `tasks`."""
 
     def entry(self, event: Event, state: S, /) -> Any:
@@ -82,7 +81,7 @@ class Driver(Generic[S]):
     async def running(self) -> AsyncIterator[None]:
         """Drive until the block ends. Its exception comes out as it is, not in a group."""
         try:
-            async with anyio.create_task_group() as tasks:
+            async with task_group() as tasks:
                 tasks.start_soon(self._run)
                 try:
                     await self._stored_up_to(0)
@@ -203,7 +202,7 @@ class Driver(Generic[S]):
         with anyio.CancelScope(shield=True):
             loaded = False
             try:
-                async with anyio.create_task_group() as tasks:
+                async with task_group() as tasks:
                     try:
                         self.state, loaded = await self._host.load(tasks), True
                         # If the last writer's clock was ahead of ours, waits would stretch by that.

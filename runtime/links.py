@@ -5,13 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
-from anyio.abc import TaskGroup
 
 from turnfold.driver import Driver
 from turnfold.engine.close import Close
 from turnfold.engine.errors import TurnfoldError
 from turnfold.engine.events import Closed, Opened, Received
 from turnfold.listeners import logger
+from turnfold.native import Tasks, task_group
 from turnfold.transports.protocol import Link, LinkClosed, Transport
 
 
@@ -20,7 +20,7 @@ class Links:
 
     def __init__(
         self,
-        tasks: TaskGroup,
+        tasks: Tasks,
         driver: Driver[Any],
         screen: Callable[[Sequence[str]], tuple[str, ...]] = tuple,
         behind: Callable[[], bool] = lambda: False,
@@ -31,7 +31,7 @@ class Links:
         self._fail = driver.fail
         self._behind, self._catch_up = behind, driver.catch_up
         self._scope = anyio.CancelScope()
-        self._open: dict[int, tuple[Link, TaskGroup]] = {}
+        self._open: dict[int, tuple[Link, Tasks]] = {}
 
     def link(self, attempt: int) -> Link | None:
         """This attempt's link, while it is open."""
@@ -61,7 +61,7 @@ class Links:
                 self._ended(attempt, error)
 
     async def _listen(self, attempt: int, link: Link) -> None:
-        async with anyio.create_task_group() as senders:
+        async with task_group() as senders:
             self._open[attempt] = link, senders
             try:
                 self._report(Opened(attempt))

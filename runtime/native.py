@@ -6,15 +6,17 @@ them three times as dear as these.
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, TypeVarTuple
 
 import anyio.lowlevel
 import anyio.to_thread
 import sniffio
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 notice_cancellation = anyio.lowlevel.checkpoint_if_cancelled
 """Comes before each wait under asyncio, where anyio cannot cancel a task that is always ready."""
@@ -37,6 +39,24 @@ class InThread(Protocol):
         """Wait for what `work` returns."""
 
 
+class Scope(Protocol):
+    """A cancel scope."""
+
+    def cancel(self) -> None:
+        """Cancel what runs inside it."""
+
+
+class Tasks(Protocol):
+    """An open task group."""
+
+    @property
+    def cancel_scope(self) -> Scope:
+        """The scope around the group's block and its tasks."""
+
+    def start_soon(self, job: Callable[[*Ts], Coroutine[Any, Any, None]], /, *args: *Ts) -> object:
+        """Begin a task, in a copy of the caller's context."""
+
+
 def under_trio() -> bool:
     """Whether the calling task is trio's, and not asyncio's."""
     return sniffio.current_async_library() == "trio"
@@ -49,6 +69,15 @@ def new_bell() -> Bell:
 
         return TrioBell()
     return _AsyncioBell()
+
+
+def task_group() -> AbstractAsyncContextManager[Tasks]:
+    """A task group for the running event loop."""
+    if under_trio():
+        import trio
+
+        return trio.open_nursery(strict_exception_groups=True)
+    return anyio.create_task_group()
 
 
 def loop_clock() -> Callable[[], float]:

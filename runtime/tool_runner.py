@@ -10,7 +10,6 @@ from typing import Any
 import anyio
 import anyio.to_thread
 import sniffio
-from anyio.abc import TaskGroup
 
 from turnfold.driver import Driver
 from turnfold.engine import tool_calls
@@ -19,6 +18,7 @@ from turnfold.engine.events import ToolFinished, ToolStopped
 from turnfold.engine.results import Result
 from turnfold.engine.state import Call, State
 from turnfold.listeners import logger
+from turnfold.native import Tasks
 from turnfold.rendering import to_result
 from turnfold.tools import Prepared
 
@@ -36,7 +36,7 @@ def current_call() -> Call:
 class ToolRunner:
     """Performs `RunTool` and `StopTool`. Each call has a task, and a plain function a thread."""
 
-    def __init__(self, tasks: TaskGroup, driver: Driver[State]) -> None:
+    def __init__(self, tasks: Tasks, driver: Driver[State]) -> None:
         self._tasks = tasks
         self._driver = driver
         self._scopes: dict[str, anyio.CancelScope] = {}
