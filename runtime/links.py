@@ -1,7 +1,6 @@
 """Carries one link at a time, and reports what happens on it as events."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -10,8 +9,9 @@ from turnfold.driver import Driver
 from turnfold.engine.close import Close
 from turnfold.engine.errors import TurnfoldError
 from turnfold.engine.events import Closed, Opened, Received
+from turnfold.engine.settings import Route
 from turnfold.listeners import logger
-from turnfold.native import Tasks, task_group
+from turnfold.native import Tasks, new_bell, task_group
 from turnfold.transports.protocol import Link, LinkClosed, Transport
 
 
@@ -31,7 +31,8 @@ class Links:
         self._fail = driver.fail
         self._behind, self._catch_up = behind, driver.catch_up
         self._scope = anyio.CancelScope()
-        self._open: dict[int, tuple[Link, Tasks]] = {}
+        self._open: dict[int, tuple[Link, list[str]]] = {}  # each with its unsent texts
+        self._posted = new_bell()
 
     def link(self, attempt: int) -> Link | None:
         """This attempt's link, while it is open."""
@@ -45,8 +46,8 @@ class Links:
     def send(self, attempt: int, text: str) -> None:
         """Send without waiting. If the link has ended meanwhile, the engine has heard so."""
         if attempt in self._open:
-            link, senders = self._open[attempt]
-            senders.start_soon(self._send, attempt, link, text)
+            self._open[attempt][1].append(text)
+            self._posted.ring()
 
     def hang_up(self) -> None:
         """Drop the latest attempt."""
@@ -56,13 +57,15 @@ class Links:
         with scope:
             try:
                 async with transport.connect() as link:
-                    await self._listen(attempt, link)
+                    await self._listen(attempt, link, transport.route)
             except Exception as error:
                 self._ended(attempt, error)
 
-    async def _listen(self, attempt: int, link: Link) -> None:
-        async with task_group() as senders:
-            self._open[attempt] = link, senders
+    async def _listen(self, attempt: int, link: Link, route: Route) -> None:
+        async with task_group() as both:
+            unsent: list[str] = []
+            self._open[attempt] = link, unsent
+            both.start_soon(self._speak, attempt, link, unsent, route, both)
             try:
                 self._report(Opened(attempt))
                 while True:
@@ -73,15 +76,23 @@ class Links:
                 self._ended(attempt, error)
             finally:
                 del self._open[attempt]
-                senders.cancel_scope.cancel()
+                both.cancel_scope.cancel()
 
-    async def _send(self, attempt: int, link: Link, text: str) -> None:
+    async def _speak(
+        self, attempt: int, link: Link, unsent: list[str], route: Route, both: Tasks
+    ) -> None:
         try:
-            with suppress(LinkClosed):  # `receive` raises it too, after the last frames
-                await link.send(text)
+            while True:
+                while not unsent:
+                    await self._posted.wait()
+                await link.send(unsent.pop(0))
+                if route == "http":  # it takes one request
+                    return
+        except LinkClosed:
+            pass  # `receive` raises it too, after the last frames
         except Exception as error:
             self._ended(attempt, error)
-            self._open[attempt][1].cancel_scope.cancel()
+            both.cancel_scope.cancel()
 
     def _ended(self, attempt: int, error: Exception) -> None:
         if isinstance(error, TurnfoldError) and not isinstance(error, LinkClosed):
