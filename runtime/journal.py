@@ -14,7 +14,6 @@ from turnfold.engine.events import Event
 from turnfold.engine.reducer import fold
 from turnfold.engine.state import State
 from turnfold.listeners import logger
-from turnfold.native import thread_runner
 from turnfold.stores import Snapshot, Store, Writer
 
 T = TypeVar("T")
@@ -34,7 +33,9 @@ class _Shared:
     """What the journals of one event loop have in common."""
 
     def __init__(self) -> None:
-        self.in_thread = thread_runner(_THREADS)
+        from turnfold.threads import Threads  # it loads trio, which offline work need not wait for
+
+        self.threads = Threads(_THREADS)
         self.unwritten = 0
 
 
@@ -144,7 +145,7 @@ class Journal:
                 result = work(*arguments)
                 await checkpoint()  # as with any other store, events can arrive meanwhile
                 return result
-            return await self._shared.in_thread(partial(work, *arguments))
+            return await self._shared.threads.run(partial(work, *arguments))
         except TurnfoldError:
             raise
         except Exception as error:

@@ -1,21 +1,18 @@
-"""The waits that every delta and append meets, on the event loop's own primitives.
+"""The waits and tasks that every delta and append meets, on the event loop's own primitives.
 
 Everything else uses anyio. Its events and clock look the event loop up at each use, which makes
-them three times as dear as these.
+them three times as dear as these, and under trio it wraps each task in a scope and an event.
 """
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
-from functools import partial
-from typing import Any, Protocol, TypeVar, TypeVarTuple
+from typing import Any, Protocol, TypeVarTuple
 
 import anyio.lowlevel
-import anyio.to_thread
 import sniffio
 
-T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 notice_cancellation = anyio.lowlevel.checkpoint_if_cancelled
@@ -30,13 +27,6 @@ class Bell(Protocol):
 
     async def wait(self, deadline: float = math.inf) -> None:
         """Wait for a ring, or until the event loop's clock reaches `deadline`."""
-
-
-class InThread(Protocol):
-    """Runs work in a thread. anyio's cancellation waits for it to end."""
-
-    def __call__(self, work: Callable[[], T], /) -> Awaitable[T]:
-        """Wait for what `work` returns."""
 
 
 class Scope(Protocol):
@@ -87,15 +77,6 @@ def loop_clock() -> Callable[[], float]:
 
         return trio.lowlevel.current_clock().current_time
     return asyncio.get_running_loop().time
-
-
-def thread_runner(most: int) -> InThread:
-    """A way to run work in at most `most` threads at once."""
-    if under_trio():
-        from turnfold.native_trio import TrioThreads
-
-        return TrioThreads(most)
-    return partial(anyio.to_thread.run_sync, limiter=anyio.CapacityLimiter(most))
 
 
 class _AsyncioBell:
