@@ -1,6 +1,7 @@
 """Events as the records that stores keep: one line of ASCII JSON each, with a checksum."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -9,11 +10,11 @@ from typing import Any
 from cattrs import Converter
 
 from turnfold.engine import events
-from turnfold.engine.checksum import is_whole, seal
+from turnfold.engine.checksum import SEAL_START, is_whole, seal
 from turnfold.engine.errors import FormatTooNew, LogDamaged
 from turnfold.engine.events import FORMAT, Event, Received
 from turnfold.engine.history import History
-from turnfold.engine.jsontext import MAX_DEPTH, Item, check_depth, dump, parse, scan
+from turnfold.engine.jsontext import MAX_DEPTH, Item, dump, parse, scan
 from turnfold.engine.rope import Rope
 
 EVENT_TYPES: dict[str, type[Event]] = {
@@ -24,6 +25,11 @@ EVENT_TYPES: dict[str, type[Event]] = {
 
 # A record wraps a few levels of its own around data that may use the whole limit.
 _RECORD_DEPTH = MAX_DEPTH + 10
+
+# Nearly every record begins like this, and then needs no dict, cattrs or depth check.
+_RECEIVED = re.compile(
+    r'\{"seq":([0-9]+),"at":([0-9.]{1,32}),"type":"Received","attempt":([0-9]+),"frames":(?=\[)'
+)
 
 
 def _number(value: Any, _: object) -> Any:
@@ -68,15 +74,14 @@ def decode(record: str) -> Event:
             _check_format(parse(record, _RECORD_DEPTH))
         raise LogDamaged("its checksum does not match: it was cut off or altered")
     try:
-        data, end = scan(record, 0)
-        if end != len(record):
-            raise ValueError("there is more after its end")
-        if data.get("type") == "Received" and math.isfinite(at := data["at"]):
-            # Nearly every record is one, so it skips cattrs and, being flat, the depth check.
-            frames = tuple(map(str, data["frames"]))
-            return Received(int(data["attempt"]), frames, seq=int(data["seq"]), at=at)
+        if head := _RECEIVED.match(record):
+            frames, end = scan(record, head.end())
+            "".join(frames)  # the quickest way to refuse what is not text
+            if end - len(record) == SEAL_START:
+                seq, at, attempt = head.groups()
+                return Received(int(attempt), tuple(frames), seq=int(seq), at=float(at))
+        data = parse(record, _RECORD_DEPTH)
         _check_format(data)
-        check_depth(data, _RECORD_DEPTH)
         return _reader(data["type"])(data, None)
     except FormatTooNew:
         raise

@@ -1,6 +1,5 @@
 """What frames do to the response in flight. Deltas take the short path, through `_stream`."""
 
-import json
 from collections.abc import Iterator, Sequence
 
 from attrs import evolve
@@ -12,7 +11,7 @@ from turnfold.engine.dialects.wire import MALFORMED, Assembled, Begun, Ended, Er
 from turnfold.engine.events import Received
 from turnfold.engine.failure import Failure, error_details
 from turnfold.engine.history import History
-from turnfold.engine.jsontext import Item
+from turnfold.engine.jsontext import Item, parse
 from turnfold.engine.narration import changes
 from turnfold.engine.pairing.calls import ToolCall
 from turnfold.engine.settings import Settings
@@ -26,26 +25,30 @@ _KEEP, _UNKNOWN = Mark.KEEP, Mark.UNKNOWN
 _ENDLESS = Errored({"message": "the response passed 1 GiB", "code": "response_too_large"})
 
 
-def receive(state: State, run: Sequence[Received]) -> tuple[State, list[Update]]:
-    """The state after neighbouring events of one attempt, and what they mean to a reader."""
-    updates: list[Update] = []
+def receive(state: State, run: Sequence[Received], updates: list[Update] | None = None) -> State:
+    """The state after neighbouring events of one attempt. What they mean is added to `updates`."""
     last = run[-1]
     frames = ((event, frame) for event in run for frame in event.frames)
     while state.connection.status == "open" and state.connection.attempt == last.attempt:
         state, signal = _stream(state, frames, last, updates)
         if signal is None:
-            return state, updates
+            return state
         before, state = state, _react(state, signal)
-        updates += changes(before, state)
-    return evolve(state, seq=last.seq, at=last.at), updates
+        if updates is not None:
+            updates += changes(before, state)
+    return evolve(state, seq=last.seq, at=last.at)
 
 
 def _stream(
-    state: State, frames: Iterator[tuple[Received, str]], last: Received, updates: list[Update]
+    state: State,
+    frames: Iterator[tuple[Received, str]],
+    last: Received,
+    updates: list[Update] | None,
 ) -> tuple[State, Signal | None]:
     """Add frames to the draft, up to the first signal that changes more than the draft."""
     wire, draft = WIRES[state.settings.dialect], state.draft
-    shown = updates if draft and draft.purpose != "warm_up" else []
+    shows = updates is not None and draft is not None and draft.purpose != "warm_up"
+    updates = [] if updates is None else updates
     texts: list[str] = []
     kept: list[str] = []
     size, reasoned = (draft.size, draft.reasoned) if draft else (0, False)
@@ -60,14 +63,16 @@ def _stream(
             hole = Errored({"message": f"a part of the response was unreadable: {error}"})
             signals = (hole,) if draft and wire.VITAL.search(frame) else ()
         for signal in signals:
-            if type(signal) is TextDelta:
-                texts.append(signal.text)
-                shown.append(signal)
+            if type(signal) is str:
+                texts.append(signal)
+                if shows:
+                    updates.append(TextDelta(signal))
             elif signal is _KEEP:
                 kept.append(frame)
             elif type(signal) is ReasoningDelta:
                 reasoned = True
-                shown.append(signal)
+                if shows:
+                    updates.append(signal)
             elif signal is _UNKNOWN:
                 updates.append(OtherFrame(frame))
             else:
@@ -132,7 +137,7 @@ def _steer_committed(state: State) -> State:
 def _ended(state: State, draft: Draft, last: Item) -> State:
     dialect = state.settings.dialect
     try:
-        assembled = WIRES[dialect].assemble(map(json.loads, draft.frames), last)
+        assembled = WIRES[dialect].assemble(map(parse, draft.frames), last)
         if draft.said and not assembled.response.text:
             assembled = _with_text(assembled, draft.text)
         items, requests = pairing.admit(assembled.items, dialect)

@@ -39,7 +39,7 @@ def reduce(state: State, event: Event) -> State:
     if event.seq != state.seq + 1:
         return _out_of_turn(state, event)
     if type(event) is events.Received:
-        return receive(state, (event,))[0]
+        return receive(state, (event,))
     return _TRANSITIONS[type(event)](evolve(state, seq=event.seq, at=event.at), event)
 
 
@@ -48,7 +48,8 @@ def advance(state: State, event: Event) -> tuple[State, list[Update]]:
     if event.seq != state.seq + 1:
         return _out_of_turn(state, event), []
     if type(event) is events.Received:
-        return receive(state, (event,))
+        updates: list[Update] = []
+        return receive(state, (event,), updates), updates
     after = reduce(state, event)
     return after, narration.announcements(state, event, after) + narration.changes(state, after)
 
@@ -58,23 +59,18 @@ def fold(log: Iterable[Event], state: State | None = None) -> State:
     state = state or State()
     run: list[events.Received] = []  # reduced together, which builds one state and not many
     for event in log:
-        if run and not _continues(run, event):
-            state, run = receive(state, run)[0], []
-        if type(event) is events.Received and (run or event.seq == state.seq + 1):
+        if run:
+            last = run[-1]
+            is_next = event.seq == last.seq + 1 and len(run) < _LONGEST_RUN
+            if is_next and type(event) is events.Received and event.attempt == last.attempt:
+                run.append(event)
+                continue
+            state, run = receive(state, run), []
+        if type(event) is events.Received and event.seq == state.seq + 1:
             run.append(event)
         else:
             state = reduce(state, event)
-    return receive(state, run)[0] if run else state
-
-
-def _continues(run: list[events.Received], event: Event) -> bool:
-    last = run[-1]
-    return (
-        type(event) is events.Received
-        and event.seq == last.seq + 1
-        and event.attempt == last.attempt
-        and len(run) < _LONGEST_RUN
-    )
+    return receive(state, run) if run else state
 
 
 def _out_of_turn(state: State, event: Event) -> State:

@@ -15,9 +15,10 @@ from benchmarks.server import http, websocket
 
 _gathering: defaultdict[Script, list[asyncio.Transport]] = defaultdict(list)
 _pacing: set[asyncio.Task[None]] = set()
+_buffer = memoryview(bytearray(1 << 18))  # asyncio would map and unmap one for each read
 
 
-class Peer(asyncio.Protocol):
+class Peer(asyncio.BufferedProtocol):
     """One connection. It reads no more of HTTP and WebSocket than it must."""
 
     script: Script
@@ -28,8 +29,11 @@ class Peer(asyncio.Protocol):
         self.message = b""
         self.take = self.take_request
 
-    def data_received(self, data: bytes) -> None:
-        self.unread += data
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.unread += _buffer[:nbytes]
         while self.unread and (used := self.take()):
             del self.unread[:used]
 

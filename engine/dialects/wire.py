@@ -12,7 +12,7 @@ from turnfold.engine.jsontext import Item
 from turnfold.engine.pairing.calls import ToolCall
 from turnfold.engine.results import Image, Response, Result
 from turnfold.engine.settings import Route, Settings
-from turnfold.engine.updates import ReasoningDelta, TextDelta
+from turnfold.engine.updates import ReasoningDelta
 
 T = TypeVar("T")
 
@@ -51,7 +51,8 @@ class Errored:
     frame: Item
 
 
-Signal: TypeAlias = TextDelta | ReasoningDelta | Mark | Begun | Ended | Errored
+Signal: TypeAlias = str | ReasoningDelta | Mark | Begun | Ended | Errored
+"""A string is more of the answer. It is by far the commonest, so it has no class of its own."""
 
 
 @frozen

@@ -102,7 +102,7 @@ def _frame_by_frame(log: Iterable[Event]) -> Iterator[Moment]:
             continue
         for frame in event.frames:
             alone = evolve(event, frames=(frame,))
-            before, state = state, receive(state, (alone,))[0]
+            before, state = state, receive(state, (alone,))
             yield Moment(before, alone, state)
 
 

@@ -5,7 +5,7 @@ from tests.engine.wires import FILE, FULL, HOSTED, RESULTS, SCHEMA, assemble, re
 from turnfold.engine.dialects.anthropic import wire
 from turnfold.engine.dialects.wire import MALFORMED, Assembled, Begun, Ended, Errored, Mark
 from turnfold.engine.results import Response, Usage
-from turnfold.engine.updates import ReasoningDelta, TextDelta
+from turnfold.engine.updates import ReasoningDelta
 
 USE = {"type": "tool_use", "id": "a", "name": "f", "input": {}}
 TEXT = {"type": "text", "text": "Hi"}
@@ -49,8 +49,8 @@ def test_requests():
     [
         (begin(id="m1"), [Mark.KEEP, Begun("m1")]),
         (begin(), [Mark.KEEP, Begun("")]),
-        (start(0, TEXT), [Mark.KEEP, TextDelta("Hi")]),
-        (more(0, "text", text="a"), [Mark.KEEP, TextDelta("a")]),
+        (start(0, TEXT), [Mark.KEEP, "Hi"]),
+        (more(0, "text", text="a"), [Mark.KEEP, "a"]),
         (more(0, "thinking", thinking="Hm"), [Mark.KEEP, ReasoningDelta("Hm")]),
         (more(0, "signature", signature="s"), [Mark.KEEP]),
         ({"type": "message_stop"}, [Ended(None, {"type": "message_stop"})]),

@@ -5,7 +5,7 @@ from tests.engine.wires import FILE, FULL, HOSTED, RESULTS, SCHEMA, assemble, re
 from turnfold.engine.dialects.chat import wire
 from turnfold.engine.dialects.wire import MALFORMED, Assembled, Ended, Errored, Mark
 from turnfold.engine.results import Response, Usage
-from turnfold.engine.updates import ReasoningDelta, TextDelta
+from turnfold.engine.updates import ReasoningDelta
 
 THINKING = [{"thinking": [{"text": "Hm"}, {}]}, {"text": "A"}, {"text": "B"}]
 
@@ -39,11 +39,11 @@ def test_requests():
 @pytest.mark.parametrize(
     ("frame", "deltas"),
     [
-        (chunk(content="a"), [TextDelta("a")]),
-        (chunk(content="", refusal="No."), [TextDelta("No.")]),
-        (chunk(reasoning="Hm", content="a"), [ReasoningDelta("Hm"), TextDelta("a")]),
+        (chunk(content="a"), ["a"]),
+        (chunk(content="", refusal="No."), ["No."]),
+        (chunk(reasoning="Hm", content="a"), [ReasoningDelta("Hm"), "a"]),
         (chunk(reasoning="Hm", reasoning_content="Hm"), [ReasoningDelta("Hm")]),
-        (chunk(content=THINKING), [ReasoningDelta("Hm"), ReasoningDelta(""), TextDelta("AB")]),
+        (chunk(content=THINKING), [ReasoningDelta("Hm"), ReasoningDelta(""), "AB"]),
         ({"choices": [{"index": 1, "delta": {"content": "other"}}]}, []),
         ({"choices": None, "error": None}, []),
         ({"usage": {}}, []),

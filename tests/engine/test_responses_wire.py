@@ -5,7 +5,7 @@ from tests.engine.wires import FILE, FULL, HOSTED, RESULTS, SCHEMA, assemble, re
 from turnfold.engine.dialects.responses import wire
 from turnfold.engine.dialects.wire import MALFORMED, Assembled, Begun, Ended, Errored, Mark, expect
 from turnfold.engine.results import Response, Usage
-from turnfold.engine.updates import ReasoningDelta, TextDelta
+from turnfold.engine.updates import ReasoningDelta
 
 PLAIN = {"model": "m", "store": False, "input": [GO, GO]}
 FORMAT = {"type": "json_schema", "name": "output", "schema": SCHEMA, "strict": True}
@@ -41,8 +41,8 @@ def test_the_users_fields_add_to_replace_or_remove_ours():
 @pytest.mark.parametrize(
     ("frame", "signals"),
     [
-        (delta("a"), [TextDelta("a")]),
-        ({"type": "response.refusal.delta", "delta": "a"}, [TextDelta("a")]),
+        (delta("a"), ["a"]),
+        ({"type": "response.refusal.delta", "delta": "a"}, ["a"]),
         ({"type": "response.reasoning_text.delta", "delta": "a"}, [ReasoningDelta("a")]),
         (created(), [Begun("r1")]),
         ({"type": "response.failed", "response": {"error": WHY}}, [Errored({"error": WHY})]),

@@ -23,7 +23,7 @@ from turnfold.engine.jsontext import Item, parse
 from turnfold.engine.pairing.calls import ToolCall
 from turnfold.engine.results import Image, Response, Result, Usage
 from turnfold.engine.settings import Route, Settings
-from turnfold.engine.updates import ReasoningDelta, TextDelta
+from turnfold.engine.updates import ReasoningDelta
 
 VITAL = re.compile('"(content_block_(start|delta)|message_(start|delta|stop))"')
 
@@ -63,7 +63,7 @@ def read(text: str) -> Sequence[Signal]:
         case "content_block_delta" | "content_block_start":
             piece = event.get("delta") or event["content_block"]
             if piece.get("text"):
-                return (Mark.KEEP, TextDelta(expect(piece["text"], str)))
+                return (Mark.KEEP, expect(piece["text"], str))
             if piece.get("thinking"):
                 return (Mark.KEEP, ReasoningDelta(expect(piece["thinking"], str)))
             return (Mark.KEEP,)

@@ -22,7 +22,7 @@ from turnfold.engine.jsontext import Item, parse
 from turnfold.engine.pairing.calls import ToolCall
 from turnfold.engine.results import Image, Response, Result, Usage
 from turnfold.engine.settings import Route, Settings
-from turnfold.engine.updates import ReasoningDelta, TextDelta
+from turnfold.engine.updates import ReasoningDelta
 
 VITAL = re.compile('"choices"')
 
@@ -71,9 +71,7 @@ def read(text: str) -> Sequence[Signal]:
         return (Errored({"message": "the model broke off", **choice}),)
     signals: list[Signal] = [Mark.KEEP]
     for name, piece in _pieces(_delta(choice)):
-        signals.append(
-            TextDelta(piece) if name in ("content", "refusal") else ReasoningDelta(piece)
-        )
+        signals.append(piece if name in ("content", "refusal") else ReasoningDelta(piece))
     return signals
 
 

@@ -21,16 +21,12 @@ from turnfold.engine.jsontext import Item, parse
 from turnfold.engine.pairing.calls import ToolCall
 from turnfold.engine.results import Image, Response, Result, Usage
 from turnfold.engine.settings import Route, Settings
-from turnfold.engine.updates import ReasoningDelta, TextDelta
+from turnfold.engine.updates import ReasoningDelta
 
 VITAL = re.compile(r'"response\.(completed|incomplete|failed|done|output_item\.done)"')
 
-_DELTAS: dict[str, type[TextDelta] | type[ReasoningDelta]] = {
-    "response.output_text.delta": TextDelta,
-    "response.refusal.delta": TextDelta,
-    "response.reasoning_text.delta": ReasoningDelta,
-    "response.reasoning_summary_text.delta": ReasoningDelta,
-}
+_TEXT = frozenset({"response.output_text.delta", "response.refusal.delta"})
+_REASONING = frozenset({"response.reasoning_text.delta", "response.reasoning_summary_text.delta"})
 _ENDINGS = frozenset({"response.completed", "response.incomplete", "response.done"})
 _MARKS: dict[str, tuple[Mark, ...]] = {
     "response.output_item.done": (Mark.KEEP,),
@@ -92,8 +88,10 @@ def read(text: str) -> Sequence[Signal]:
         return ()
     frame = parse(text)
     kind = frame.get("type")
-    if delta := _DELTAS.get(kind):
-        return (delta(expect(frame["delta"], str)),)
+    if kind in _TEXT:
+        return (expect(frame["delta"], str),)
+    if kind in _REASONING:
+        return (ReasoningDelta(expect(frame["delta"], str)),)
     if (marks := _MARKS.get(kind)) is not None:
         return marks
     if kind == "response.created":
