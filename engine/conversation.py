@@ -20,8 +20,11 @@ _WITHHELD = Result(
 
 
 def revise(state: State, **changes: Any) -> State:
-    """`state` with these changes to its conversation."""
-    return evolve(state, conversation=evolve(state.conversation, **changes))
+    """`state` with these changes to its conversation. Often it has them already."""
+    for name, value in changes.items():
+        if getattr(state.conversation, name) is not value:
+            return evolve(state, conversation=evolve(state.conversation, **changes))
+    return state
 
 
 def open_calls(state: State, requests: Sequence[ToolCall]) -> tuple[Call, ...]:
