@@ -55,6 +55,9 @@ def loop() -> Iterator[Row]:
             *_loopers(),
             Contender("floor: websockets, json, two syncs", "floors.durable_loop"),
             Contender("floor: the same, off the loop", "floors.durable_loop", {"off_loop": True}),
+            Contender(
+                "floor: the same under trio", "floors.durable_loop", {"off_loop": True}, "trio"
+            ),
         ],
         _against((AGENTS, PYDANTIC, "LangGraph"), 2),
         {"calls": 20},

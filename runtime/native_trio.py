@@ -1,4 +1,4 @@
-"""trio's half of `native`, apart so that offline work never imports trio."""
+"""trio's half of `native`, apart so that importing turnfold does not import trio."""
 
 import math
 

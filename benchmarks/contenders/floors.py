@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from socket import MSG_WAITALL, create_connection
 from typing import Any
 from urllib.parse import urlsplit
 
 import anyio.to_thread
+import sniffio
 from trio_websocket import open_websocket_url
 from websockets.asyncio.client import connect
 from websockets.frames import Frame, Opcode
@@ -59,14 +60,27 @@ def _log(this: Round, off_loop: bool) -> Iterator[Callable[..., Awaitable[None]]
     """A way to append lines and sync them."""
     with (this.folder / "log").open("ab", buffering=0) as log:
 
-        def write(lines: tuple[bytes, ...]) -> None:
-            log.write(b"\n".join(lines))
+        def write(lines: tuple[str, ...]) -> None:
+            log.write("\n".join(lines).encode())
             os.fdatasync(log.fileno())
 
-        async def keep(*lines: bytes) -> None:
+        async def keep(*lines: str) -> None:
             await anyio.to_thread.run_sync(write, lines) if off_loop else write(lines)
 
         yield keep
+
+
+@asynccontextmanager
+async def _socket(url: str) -> AsyncIterator[tuple[Callable[[str], Any], Callable[[], Any]]]:
+    """How to send and receive with the running event loop's WebSocket library."""
+    if sniffio.current_async_library() == "trio":
+        async with open_websocket_url(
+            url, message_queue_size=64, receive_buffer_size=1 << 16
+        ) as ws:
+            yield ws.send_message, ws.get_message
+    else:
+        async with connect(url, proxy=None) as socket:
+            yield socket.send, socket.recv
 
 
 async def durable_loop(this: Round, calls: int, off_loop: bool = False) -> None:
@@ -77,13 +91,13 @@ async def durable_loop(this: Round, calls: int, off_loop: bool = False) -> None:
     script, step = Script(calls), this.tool()
     news: dict[str, Any] = {"input": script.prompt()}
     with this.timed(calls), _log(this, off_loop) as keep:
-        async with connect(script.url("ws", this.port), proxy=None) as socket:
+        async with _socket(script.url("ws", this.port)) as (send, receive):
             while True:
-                await keep((request := _create(tools=[TOOL_SCHEMA], **news)).encode())
-                await socket.send(request)
-                frames = [await socket.recv(decode=False)]
+                await keep(request := _create(tools=[TOOL_SCHEMA], **news))
+                await send(request)
+                frames = [await receive()]
                 while (event := json.loads(frames[-1]))["type"] != "response.completed":
-                    frames.append(await socket.recv(decode=False))
+                    frames.append(await receive())
                 await keep(*frames)
                 if (item := event["response"]["output"][0])["type"] != "function_call":
                     break
@@ -102,11 +116,11 @@ async def durable_http_loop(this: Round, calls: int) -> None:
     async with httpx2.AsyncClient() as client:
         with this.timed(calls), _log(this, off_loop=True) as keep:
             while True:
-                await keep((request := _create(tools=[TOOL_SCHEMA], stream=True, **news)).encode())
+                await keep(request := _create(tools=[TOOL_SCHEMA], stream=True, **news))
                 async with client.stream("POST", url, content=request) as reply:
                     frames = [event.data async for event in httpx2.EventSource(reply)]
                 response = [*map(json.loads, frames)][-1]["response"]
-                await keep(*map(str.encode, frames))
+                await keep(*frames)
                 if (item := response["output"][0])["type"] != "function_call":
                     break
                 output = await step(json.loads(item["arguments"])["n"])

@@ -7,7 +7,7 @@ from attrs import evolve
 from tests.engine.play import GO, THOUGHT, asked, call, calling, completed, delta, error, user
 from turnfold.engine import FORMAT, State, decode, encode, events, fold
 from turnfold.engine.checksum import seal
-from turnfold.engine.codec import decode_log
+from turnfold.engine.codec import decode_log, to_data
 from turnfold.engine.errors import FormatTooNew, LogDamaged
 from turnfold.engine.jsontext import MAX_DEPTH
 from turnfold.engine.snapshots import freeze, thaw
@@ -39,6 +39,15 @@ def test_events_come_back_equal():
     assert list(decode_log(map(encode, log[3:]), "s", after=3)) == log[3:]
 
 
+@pytest.mark.parametrize("at", [0.0, 1e-07, 1798892997.351179, 1e22, -1.5])
+@pytest.mark.parametrize("frames", [(), ("",), ('{"a":"\\"}', "caf\udce9\n", '"],"crc":"0"}')])
+def test_frames_come_back_equal_however_their_record_is_laid_out(at, frames):
+    event = events.Received(3, frames, seq=12, at=at)
+    spaced = json.dumps(to_data(event), sort_keys=True)
+    longer = json.dumps({**to_data(event), "more": 1}, separators=(",", ":"))
+    assert list(map(decode, [encode(event), seal(spaced), seal(longer)])) == [event] * 3
+
+
 def test_input_at_the_nesting_limit_can_be_read_back():
     event = events.InputAdded((user(json.loads("[" * (MAX_DEPTH - 1) + "]" * (MAX_DEPTH - 1))),))
     assert decode(encode(event)) == event
@@ -61,6 +70,11 @@ def test_damage_never_passes_for_data(record):
         '{"seq":1,"at":NaN,"type":"Received","attempt":1,"frames":[]}',
         '{"seq":1,"at":1,"type":"Received","attempt":"x","frames":[]}',
         '{"seq":1,"at":1,"type":"Received","attempt":1}',
+        '{"seq":1,"at":1.2.3,"type":"Received","attempt":1,"frames":[]}',
+        '{"seq":1,"at":1,"type":"Received","attempt":1,"frames":[1]}',
+        '{"seq":1,"at":1,"type":"Received","attempt":1,"frames":[}',
+        '{"seq":1,"at":1,"type":"Received","attempt":1,"frames":[]x}',
+        '{"seq":1,"at":' + "9" * 400 + ',"type":"Received","attempt":1,"frames":[]}',
     ],
 )
 def test_a_whole_record_of_something_else_is_refused(body):

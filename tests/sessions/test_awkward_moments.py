@@ -1,13 +1,15 @@
 """Callers that overlap, and cancellations that land at the worst time, under both runtimes."""
 
 import asyncio
+import json
+from contextlib import nullcontext
 from contextvars import ContextVar
 
 import anyio
 import pytest
 
 from support.sessions import Gated, log_of, outputs, session_with
-from turnfold import tool
+from turnfold import open_session, tool
 from turnfold.engine import events
 from turnfold.stores import MemoryStore
 from turnfold.testing import Call, Hold, Say, SimulatedProvider
@@ -78,6 +80,34 @@ async def test_a_steer_that_spells_a_marker_gets_no_credential():
             hold.release()
             await updates.reply()
     assert provider.requests[-1].user_texts == ["Go", marker]
+
+
+async def test_a_steer_waits_until_the_link_has_taken_the_request():
+    class Slow:
+        route = "websocket"
+
+        def connect(self):
+            return nullcontext(self)
+
+        async def send(self, text):
+            sent.append(json.loads(text)["type"])
+            asked.set()
+            await taken.wait()
+
+        async def receive(self):
+            await asked.wait()
+            return [frames.pop()] if frames else await anyio.sleep_forever()
+
+    sent, asked, taken = [], anyio.Event(), anyio.Event()
+    frames = [json.dumps({"type": "response.created", "response": {"id": "r"}})]
+    async with open_session(model="m", transport=Slow()) as session, session.stream("Go"):
+        await anyio.wait_all_tasks_blocked()
+        async with session.stream("Also", steer=True):
+            await anyio.wait_all_tasks_blocked()
+            assert sent == ["response.create"]
+            taken.set()
+            await anyio.wait_all_tasks_blocked()
+            assert sent == ["response.create", "response.steer"]
 
 
 @asyncio_only
