@@ -49,17 +49,26 @@ def _loopers() -> list[Contender]:
 
 def loop() -> Iterator[Row]:
     """A tool loop in a new session."""
+    served = [
+        # Ten sessions fill SQLite's write-ahead log, so each round pays for a checkpoint.
+        Contender(f"{name}, open SQLite store", "ours.served_loop", {"sessions": 10}, runtime)
+        for name, runtime in zip(OURS, ("asyncio", "trio"), strict=True)
+    ]
     yield Row(
         "20-step tool loop, per step",
         [
             *_loopers(),
+            *served,
             Contender("floor: websockets, json, two syncs", "floors.durable_loop"),
             Contender("floor: the same, off the loop", "floors.durable_loop", {"off_loop": True}),
             Contender(
                 "floor: the same under trio", "floors.durable_loop", {"off_loop": True}, "trio"
             ),
         ],
-        _against((AGENTS, PYDANTIC, "LangGraph"), 2),
+        [
+            Goal(ours, (AGENTS, PYDANTIC, "LangGraph"), 2)
+            for ours in (*OURS, *(contender.name for contender in served))
+        ],
         {"calls": 20},
         rounds=21,
     )

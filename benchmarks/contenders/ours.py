@@ -1,14 +1,19 @@
 """turnfold through its public API. Opening and closing the stored session are timed too."""
 
+import os
 from contextlib import closing
+from functools import cache
+from pathlib import Path
+from statistics import mean
 from typing import Any
+from uuid import uuid4
 
 from benchmarks import histories
 from benchmarks.crowds import Crowd, Hear
 from benchmarks.rounds import Round, expect
 from benchmarks.script import KEY, MODEL, Script
 from turnfold import TextDelta, open_session, tool
-from turnfold.stores import JsonlStore
+from turnfold.stores import JsonlStore, SqliteStore
 
 
 def settings(
@@ -35,18 +40,31 @@ async def burst(this: Round, deltas: int, **where: Any) -> None:
     expect("deltas", len(pieces), deltas)
 
 
-async def loop(this: Round, calls: int, items: int = 0, **where: Any) -> None:
+async def loop(this: Round, calls: int, items: int = 0, name: str = "bench", **where: Any) -> None:
     """Run a turn of tool calls, in a session that is new or has `items` in the store."""
     script = Script(calls, least=histories.text_size(items))
     options = settings(this, script, tools=[tool(this.tool())], **where)
     if items:
-        async with open_session("bench", history=histories.responses(items), **options):
+        async with open_session(name, history=histories.responses(items), **options):
             pass
     with this.timed(calls):
-        async with open_session("bench", **options) as session:
+        async with open_session(name, **options) as session:
             reply = await session.send(script.prompt())
     this.check(script, reply.text)
     expect("items", len(session.state.history), items + 2 * calls + 2)
+
+
+@cache
+def _database(folder: Path) -> SqliteStore:
+    return SqliteStore(folder / f"{os.getpid()}.db")
+
+
+async def served_loop(this: Round, calls: int, sessions: int) -> None:
+    """The mean of `loop` over new sessions in one SQLite store, which stays open."""
+    rounds = [Round(this.port, this.folder, this.shared) for _ in range(sessions)]
+    for each in rounds:
+        await loop(each, calls, name=uuid4().hex, store=_database(this.shared))
+    this.sample = {key: mean(each.sample[key] for each in rounds) for key in ("wall", "cpu")}
 
 
 async def chained(this: Round, calls: int, items: int) -> None:
