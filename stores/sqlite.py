@@ -105,7 +105,7 @@ class _SqliteWriter(CheckedWriter):
         pool.join(self)
         try:
             with link.use(create=True) as connection:
-                self._file = link.file
+                self._file, self._connection = link.file, connection
                 self._number, last = _find(connection, self._key)
         except BaseException:
             self._release()
@@ -125,8 +125,12 @@ class _SqliteWriter(CheckedWriter):
     @contextmanager
     def _use(self) -> Iterator[sqlite3.Connection]:
         with self._link.use() as connection:
-            if self._link.file != self._file:
-                raise self._refusal(f"another program replaced {self._link.path}")
+            if connection is not self._connection:
+                # The inode alone proves nothing: a new file is often given that of a removed one.
+                found = self._link.has_tables and _find(connection, self._key)
+                if self._link.file != self._file or found != (self._number, self._last):
+                    raise self._refusal(f"another program replaced {self._link.path}")
+                self._connection = connection
             yield connection
 
     def _load_snapshot(self) -> Snapshot | None:

@@ -1,5 +1,6 @@
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -94,6 +95,19 @@ def test_a_removed_file_stops_its_writers_and_can_be_made_anew(store, path):
         with pytest.raises(StoreError, match="replaced"):
             writer.append(2, records(2, 2), sync=True)
     assert store.sessions() == ["b"]
+
+
+def test_another_database_under_the_same_inode_is_not_written_to(store, path):
+    with closing(SqliteStore(other := path.with_name("other.db"))) as others:
+        write(others, "b", 1)
+    with closing(store.open("a")) as writer:
+        writer.append(1, records(1, 1), sync=True)
+        # A fork closes the connection, which alone keeps the inode from being given out again.
+        subprocess.run(["true"], preexec_fn=int, check=True)
+        path.write_bytes(other.read_bytes())
+        with pytest.raises(StoreError, match="replaced"):
+            writer.append(2, records(2, 2), sync=True)
+    assert list(store.read("b")) == records(1, 1)
 
 
 @pytest.mark.parametrize("change", ["UPDATE records SET record = 'x'", "DELETE FROM records"])
