@@ -34,6 +34,32 @@ async def test_a_tool_whose_start_is_being_written_does_not_begin_after_a_cancel
     assert ran == [1]
 
 
+async def test_a_close_during_an_append_costs_no_append_of_its_own():
+    class Counted(Gated):
+        def pause(self, text):
+            appends.append(text)
+            super().pause(text)
+
+    async def release_once_closed():
+        await anyio.to_thread.run_sync(store.reached.wait)
+        await anyio.wait_all_tasks_blocked()
+        assert not session.state.connection.live
+        store.release.set()
+
+    async def look():
+        await anyio.wait_all_tasks_blocked()
+
+    appends, store = [], Counted("ToolStarted")
+    provider = SimulatedProvider([Call("look"), Say("Done.")])
+    async with (
+        session_with(provider, "chat", tools=[look], store=store) as session,
+        anyio.create_task_group() as tasks,
+    ):
+        tasks.start_soon(release_once_closed)
+        await session.send("Go")
+    assert '"ToolFinished"' in next(text for text in appends if '"Closed"' in text)
+
+
 async def test_a_finished_stream_that_is_still_open_does_not_keep_a_cancelled_turn_alive():
     hold = Hold()
     provider = SimulatedProvider([Say("One."), hold, Say("Two.")])
