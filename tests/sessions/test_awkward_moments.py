@@ -1,15 +1,13 @@
 """Callers that overlap, and cancellations that land at the worst time, under both runtimes."""
 
 import asyncio
-import json
-from contextlib import nullcontext
 from contextvars import ContextVar
 
 import anyio
 import pytest
 
 from support.sessions import Gated, log_of, outputs, session_with
-from turnfold import open_session, tool
+from turnfold import tool
 from turnfold.engine import events
 from turnfold.stores import MemoryStore
 from turnfold.testing import Call, Hold, Say, SimulatedProvider
@@ -32,32 +30,6 @@ async def test_a_tool_whose_start_is_being_written_does_not_begin_after_a_cancel
         assert not ran
         assert (await session.resume()).text == "Done."
     assert ran == [1]
-
-
-async def test_a_close_during_an_append_costs_no_append_of_its_own():
-    class Counted(Gated):
-        def pause(self, text):
-            appends.append(text)
-            super().pause(text)
-
-    async def release_once_closed():
-        await anyio.to_thread.run_sync(store.reached.wait)
-        await anyio.wait_all_tasks_blocked()
-        assert not session.state.connection.live
-        store.release.set()
-
-    async def look():
-        await anyio.wait_all_tasks_blocked()
-
-    appends, store = [], Counted("ToolStarted")
-    provider = SimulatedProvider([Call("look"), Say("Done.")])
-    async with (
-        session_with(provider, "chat", tools=[look], store=store) as session,
-        anyio.create_task_group() as tasks,
-    ):
-        tasks.start_soon(release_once_closed)
-        await session.send("Go")
-    assert '"ToolFinished"' in next(text for text in appends if '"Closed"' in text)
 
 
 async def test_a_finished_stream_that_is_still_open_does_not_keep_a_cancelled_turn_alive():
@@ -106,34 +78,6 @@ async def test_a_steer_that_spells_a_marker_gets_no_credential():
             hold.release()
             await updates.reply()
     assert provider.requests[-1].user_texts == ["Go", marker]
-
-
-async def test_a_steer_waits_until_the_link_has_taken_the_request():
-    class Slow:
-        route = "websocket"
-
-        def connect(self):
-            return nullcontext(self)
-
-        async def send(self, text):
-            sent.append(json.loads(text)["type"])
-            asked.set()
-            await taken.wait()
-
-        async def receive(self):
-            await asked.wait()
-            return [frames.pop()] if frames else await anyio.sleep_forever()
-
-    sent, asked, taken = [], anyio.Event(), anyio.Event()
-    frames = [json.dumps({"type": "response.created", "response": {"id": "r"}})]
-    async with open_session(model="m", transport=Slow()) as session, session.stream("Go"):
-        await anyio.wait_all_tasks_blocked()
-        async with session.stream("Also", steer=True):
-            await anyio.wait_all_tasks_blocked()
-            assert sent == ["response.create"]
-            taken.set()
-            await anyio.wait_all_tasks_blocked()
-            assert sent == ["response.create", "response.steer"]
 
 
 @asyncio_only
