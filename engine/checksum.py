@@ -3,7 +3,7 @@
 from zlib import crc32
 
 _SEAL = b',"crc":"%08x"}'
-SEAL_START = -len(_SEAL % 0)
+SEAL_LENGTH = len(_SEAL % 0)
 
 
 def seal(json_object: str) -> str:
@@ -17,4 +17,4 @@ def is_whole(record: str) -> bool:
     if not record.isascii():
         return False
     data = record.encode()
-    return data[SEAL_START:] == _SEAL % crc32(data[:SEAL_START])
+    return data[-SEAL_LENGTH:] == _SEAL % crc32(data[:-SEAL_LENGTH])

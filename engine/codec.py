@@ -10,7 +10,7 @@ from typing import Any
 from cattrs import Converter
 
 from turnfold.engine import events
-from turnfold.engine.checksum import SEAL_START, is_whole, seal
+from turnfold.engine.checksum import SEAL_LENGTH, is_whole, seal
 from turnfold.engine.errors import FormatTooNew, LogDamaged
 from turnfold.engine.events import FORMAT, Event, Received
 from turnfold.engine.history import History
@@ -27,8 +27,9 @@ EVENT_TYPES: dict[str, type[Event]] = {
 _RECORD_DEPTH = MAX_DEPTH + 10
 
 # Nearly every record begins like this, and then needs no dict, cattrs or depth check.
+_COUNT = "[1-9][0-9]{0,15}"
 _RECEIVED = re.compile(
-    r'\{"seq":([0-9]+),"at":([0-9.]{1,32}),"type":"Received","attempt":([0-9]+),"frames":(?=\[)'
+    rf'{{"seq":({_COUNT}),"at":({_COUNT}\.[0-9]+),"type":"Received","attempt":({_COUNT}),"frames":'
 )
 
 
@@ -37,6 +38,11 @@ def _number(value: Any, _: object) -> Any:
     if not math.isfinite(value):
         raise ValueError(f"{value} is not a finite number")
     return value
+
+
+def _texts(values: Any, _: object = None) -> tuple[str, ...]:
+    "".join(values)  # the quickest way to refuse what is not text
+    return tuple(values)
 
 
 converter = Converter(detailed_validation=False)
@@ -51,9 +57,7 @@ converter.register_structure_hook(float, _number)
 converter.register_unstructure_hook_func(lambda kind: kind == Item, lambda item: item)
 converter.register_structure_hook_func(lambda kind: kind == Item, lambda item, _: {**item})
 converter.register_unstructure_hook_func(lambda kind: kind == tuple[str, ...], lambda texts: texts)
-converter.register_structure_hook_func(
-    lambda kind: kind == tuple[str, ...], lambda texts, _: tuple(map(str, texts))
-)
+converter.register_structure_hook_func(lambda kind: kind == tuple[str, ...], _texts)
 
 
 def to_data(event: Event) -> Item:
@@ -76,10 +80,9 @@ def decode(record: str) -> Event:
     try:
         if head := _RECEIVED.match(record):
             frames, end = scan(record, head.end())
-            "".join(frames)  # the quickest way to refuse what is not text
-            if end - len(record) == SEAL_START:
+            if end + SEAL_LENGTH == len(record):
                 seq, at, attempt = head.groups()
-                return Received(int(attempt), tuple(frames), seq=int(seq), at=float(at))
+                return Received(int(attempt), _texts(frames), seq=int(seq), at=float(at))
         data = parse(record, _RECORD_DEPTH)
         _check_format(data)
         return _reader(data["type"])(data, None)

@@ -47,8 +47,8 @@ def _stream(
 ) -> tuple[State, Signal | None]:
     """Add frames to the draft, up to the first signal that changes more than the draft."""
     wire, draft = WIRES[state.settings.dialect], state.draft
+    told = [] if updates is None else updates
     shows = updates is not None and draft is not None and draft.purpose != "warm_up"
-    updates = [] if updates is None else updates
     texts: list[str] = []
     kept: list[str] = []
     size, reasoned = (draft.size, draft.reasoned) if draft else (0, False)
@@ -59,22 +59,22 @@ def _stream(
         try:
             signals = wire.read(frame)
         except MALFORMED as error:
-            updates.append(OtherFrame(frame, malformed=True))
+            told.append(OtherFrame(frame, malformed=True))
             hole = Errored({"message": f"a part of the response was unreadable: {error}"})
             signals = (hole,) if draft and wire.VITAL.search(frame) else ()
         for signal in signals:
             if type(signal) is str:
                 texts.append(signal)
                 if shows:
-                    updates.append(TextDelta(signal))
+                    told.append(TextDelta(signal))
             elif signal is _KEEP:
                 kept.append(frame)
             elif type(signal) is ReasoningDelta:
                 reasoned = True
                 if shows:
-                    updates.append(signal)
+                    told.append(signal)
             elif signal is _UNKNOWN:
-                updates.append(OtherFrame(frame))
+                told.append(OtherFrame(frame))
             else:
                 stop = signal
         if stop is not None or size > MAX_RESPONSE_SIZE:

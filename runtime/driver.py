@@ -69,7 +69,7 @@ class Driver(Generic[S]):
         self._unwritten: list[Any] = []
         self._must_sync = False
         self._held: list[Callable[[], object]] = []  # what has to wait for the next append
-        self._in_flight: list[Callable[[], object]] = []  # and for the one under way
+        self._in_line: list[Callable[[], object]] = []  # what waits for the one under way
         self._last_stored = -1  # until the log is loaded
         self._wake_at = self._write_by = self._asleep_until = math.inf
         self._work, self._news = new_bell(), new_bell()
@@ -81,7 +81,7 @@ class Driver(Generic[S]):
     async def running(self) -> AsyncIterator[None]:
         """Drive until the block ends. Its exception comes out as it is, not in a group."""
         try:
-            async with task_group() as tasks:
+            async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._run)
                 try:
                     await self._stored_up_to(0)
@@ -176,8 +176,8 @@ class Driver(Generic[S]):
         if actions or self._must_sync or self._held:
             self._held.append(partial(host.publish, seq, updates))
             self._held += [partial(host.perform, action) for action in actions]
-        elif self._in_flight:  # it keeps its place in line, but needs no append of its own
-            self._in_flight.append(partial(host.publish, seq, updates))
+        elif self._in_line:  # its updates must not overtake, but it needs no append of its own
+            self._in_line.append(partial(host.publish, seq, updates))
         self._news.ring()
         self._wake_at = wake_at
         if len(self._unwritten) >= _BATCH:
@@ -186,7 +186,7 @@ class Driver(Generic[S]):
             self._write_by = now + _LINGER - (now - self._beat) % _LINGER
         if self._held or min(wake_at, self._write_by) < self._asleep_until:
             self._work.ring()
-        if updates and not (self._held or self._in_flight):
+        if updates and not (self._held or self._in_line):
             host.publish(seq, updates)
 
     def _record(self, event: Event, now: float) -> Sequence[Any]:
@@ -238,17 +238,17 @@ class Driver(Generic[S]):
                 await self._work.wait(self._asleep_until - self._clock_offset)
 
     async def _write(self) -> None:
-        entries, state, sync, held = self._unwritten, self.state, self._must_sync, self._held
-        self._unwritten, self._must_sync, self._held = [], False, []
-        self._write_by, self._in_flight = math.inf, held
+        entries, state, sync = self._unwritten, self.state, self._must_sync
+        self._unwritten, self._must_sync, self._write_by = [], False, math.inf
+        self._in_line, self._held = self._held, []
         try:
             if entries:
                 await self._host.append(entries, state, sync=sync)
         except BaseException as error:
             self.fail(error if isinstance(error, Exception) else SessionClosed("interrupted"))
             raise
-        self._in_flight, self._last_stored = [], state.seq
-        for follow_up in held:
+        follow_ups, self._in_line, self._last_stored = self._in_line, [], state.seq
+        for follow_up in follow_ups:
             follow_up()
         self._news.ring()
 

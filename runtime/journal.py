@@ -1,8 +1,8 @@
 """One session's log in its store: loading it, appending to it, and keeping its snapshot fresh."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeVar
+from functools import partial
+from typing import TypeVar
 
 import anyio
 from anyio.lowlevel import RunVar, checkpoint
@@ -15,9 +15,7 @@ from turnfold.engine.reducer import fold
 from turnfold.engine.state import State
 from turnfold.listeners import logger
 from turnfold.stores import Snapshot, Store, Writer
-
-if TYPE_CHECKING:
-    from turnfold.threads import Threads
+from turnfold.threads import Threads
 
 T = TypeVar("T")
 
@@ -35,13 +33,9 @@ _MOST_UNWRITTEN = 8 << 20
 class _Shared:
     """What the journals of one event loop have in common."""
 
-    unwritten = 0
-
-    @cached_property
-    def threads(self) -> "Threads":
-        from turnfold.threads import Threads  # it loads trio, which only a blocking store needs
-
-        return Threads(_THREADS)
+    def __init__(self) -> None:
+        self.threads = Threads(_THREADS)
+        self.unwritten = 0
 
 
 _shared: RunVar[_Shared] = RunVar("turnfold_journals")

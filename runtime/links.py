@@ -11,7 +11,7 @@ from turnfold.engine.errors import TurnfoldError
 from turnfold.engine.events import Closed, Opened, Received
 from turnfold.engine.settings import Route
 from turnfold.listeners import logger
-from turnfold.native import Tasks, new_bell, task_group
+from turnfold.native import Tasks, new_bell
 from turnfold.transports.protocol import Link, LinkClosed, Transport
 
 
@@ -46,7 +46,8 @@ class Links:
     def send(self, attempt: int, text: str) -> None:
         """Send without waiting. If the link has ended meanwhile, the engine has heard so."""
         if attempt in self._open:
-            self._open[attempt][1].append(text)
+            _, unsent = self._open[attempt]
+            unsent.append(text)
             self._posted.ring()
 
     def hang_up(self) -> None:
@@ -62,10 +63,10 @@ class Links:
                 self._ended(attempt, error)
 
     async def _listen(self, attempt: int, link: Link, route: Route) -> None:
-        async with task_group() as both:
+        async with anyio.create_task_group() as group:
             unsent: list[str] = []
             self._open[attempt] = link, unsent
-            both.start_soon(self._speak, attempt, link, unsent, route, both)
+            group.start_soon(self._speak, attempt, link, unsent, route, group)
             try:
                 self._report(Opened(attempt))
                 while True:
@@ -76,10 +77,10 @@ class Links:
                 self._ended(attempt, error)
             finally:
                 del self._open[attempt]
-                both.cancel_scope.cancel()
+                group.cancel_scope.cancel()
 
     async def _speak(
-        self, attempt: int, link: Link, unsent: list[str], route: Route, both: Tasks
+        self, attempt: int, link: Link, unsent: list[str], route: Route, group: Tasks
     ) -> None:
         try:
             while True:
@@ -92,7 +93,7 @@ class Links:
             pass  # `receive` raises it too, after the last frames
         except Exception as error:
             self._ended(attempt, error)
-            both.cancel_scope.cancel()
+            group.cancel_scope.cancel()
 
     def _ended(self, attempt: int, error: Exception) -> None:
         if isinstance(error, TurnfoldError) and not isinstance(error, LinkClosed):

@@ -62,7 +62,7 @@ def new_bell() -> Bell:
 
 
 def task_group() -> AbstractAsyncContextManager[Tasks]:
-    """A task group for the running event loop."""
+    """A task group that is cheap to start tasks in. Shield it: trio's groups its cancellations."""
     if under_trio():
         import trio
 

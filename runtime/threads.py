@@ -27,6 +27,7 @@ class Threads:
         self._slots = anyio.Semaphore(most)
         self._hop = _from_trio if under_trio() else _from_asyncio
 
+    @trio.lowlevel.enable_ki_protection  # once the thread has started, this task must wait for it
     async def run(self, work: Callable[[], T]) -> T:
         """Wait for what `work` returns."""
         context = copy_context()
@@ -42,7 +43,6 @@ class Threads:
         return result
 
 
-@trio.lowlevel.enable_ki_protection  # once the thread has started, this task must wait for it
 async def _from_trio(work: Callable[[], object]) -> Any:
     task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
     resume = partial(token.run_sync_soon, trio.lowlevel.reschedule, task)

@@ -127,7 +127,7 @@ class _SqliteWriter(CheckedWriter):
         with self._link.use() as connection:
             if connection is not self._connection:
                 # The inode alone proves nothing: a new file is often given that of a removed one.
-                found = self._link.has_tables and _find(connection, self._key)
+                found = _find(connection, self._key) if self._link.has_tables else None
                 if self._link.file != self._file or found != (self._number, self._last):
                     raise self._refusal(f"another program replaced {self._link.path}")
                 self._connection = connection

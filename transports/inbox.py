@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 import anyio
 
 from turnfold.engine.close import Close
-from turnfold.native import task_group
 from turnfold.transports.credentials import Redactor
 from turnfold.transports.protocol import LinkClosed
 
@@ -50,7 +49,7 @@ async def running(job: Callable[[], Coroutine[None, None, None]]) -> AsyncIterat
     """Run a job for the length of a block, whose own exception comes out ungrouped."""
     raised: BaseException | None = None
     try:
-        async with task_group() as group:
+        async with anyio.create_task_group() as group:
             group.start_soon(job)
             try:
                 yield

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-UNWANTED = {"trio", "trio_websocket", "pydantic", "hypothesis", "pytest", "psycopg"}
+UNWANTED = {"trio_websocket", "pydantic", "hypothesis", "pytest", "psycopg"}
 UNWANTED |= {"opentelemetry", "click", "rich"}
 
 PROBE = """

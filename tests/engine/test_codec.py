@@ -39,13 +39,14 @@ def test_events_come_back_equal():
     assert list(decode_log(map(encode, log[3:]), "s", after=3)) == log[3:]
 
 
-@pytest.mark.parametrize("at", [0.0, 1e-07, 1798892997.351179, 1e22, -1.5])
+@pytest.mark.parametrize("at", [300, 0.0, 1e-07, 1798892997.351179, 1e22, -1.5])
 @pytest.mark.parametrize("frames", [(), ("",), ('{"a":"\\"}', "caf\udce9\n", '"],"crc":"0"}')])
 def test_frames_come_back_equal_however_their_record_is_laid_out(at, frames):
     event = events.Received(3, frames, seq=12, at=at)
     spaced = json.dumps(to_data(event), sort_keys=True)
     longer = json.dumps({**to_data(event), "more": 1}, separators=(",", ":"))
     assert list(map(decode, [encode(event), seal(spaced), seal(longer)])) == [event] * 3
+    assert encode(decode(encode(event))) == encode(event)
 
 
 def test_input_at_the_nesting_limit_can_be_read_back():
@@ -70,11 +71,13 @@ def test_damage_never_passes_for_data(record):
         '{"seq":1,"at":NaN,"type":"Received","attempt":1,"frames":[]}',
         '{"seq":1,"at":1,"type":"Received","attempt":"x","frames":[]}',
         '{"seq":1,"at":1,"type":"Received","attempt":1}',
-        '{"seq":1,"at":1.2.3,"type":"Received","attempt":1,"frames":[]}',
+        '{"seq":1,"at":1.,"type":"Received","attempt":1,"frames":[]}',
+        '{"seq":01,"at":1.5,"type":"Received","attempt":1,"frames":[]}',
+        '{"seq":1,"at":1.5,"type":"Received","attempt":1,"frames":[1]}',
         '{"seq":1,"at":1,"type":"Received","attempt":1,"frames":[1]}',
-        '{"seq":1,"at":1,"type":"Received","attempt":1,"frames":[}',
-        '{"seq":1,"at":1,"type":"Received","attempt":1,"frames":[]x}',
-        '{"seq":1,"at":' + "9" * 400 + ',"type":"Received","attempt":1,"frames":[]}',
+        '{"seq":1,"at":1.5,"type":"Received","attempt":1,"frames":[}',
+        '{"seq":1,"at":1.5,"type":"Received","attempt":1,"frames":[]x}',
+        '{"seq":1,"at":' + "9" * 400 + '.5,"type":"Received","attempt":1,"frames":[]}',
     ],
 )
 def test_a_whole_record_of_something_else_is_refused(body):

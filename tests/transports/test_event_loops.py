@@ -2,7 +2,7 @@
 
 import json
 import threading
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 import pytest
@@ -55,6 +55,32 @@ async def test_a_reset_right_behind_a_frame_ends_the_link(serve, scheme):
                 while True:
                     await link.receive()
     assert caught.value.close.cause == "network"
+
+
+@pytest.mark.anyio
+async def test_hanging_up_reaches_a_wrapping_transport_as_a_plain_cancellation(serve, scheme):
+    def script(peer):
+        begin_answer(peer, scheme)(1)
+        peer.freeze()
+
+    class Wrapper:
+        route = "websocket" if scheme == "ws" else "http"
+
+        @asynccontextmanager
+        async def connect(self):
+            try:
+                async with inner.connect() as link:
+                    yield link
+            except BaseException as error:
+                seen.append(type(error))
+                raise
+
+    seen, inner = [], transport_for(Endpoint(serve(script).url(scheme)))
+    async with open_session(model="m", transport=Wrapper()) as s, s.stream("Go") as updates:
+        while not isinstance(await anext(updates), TextDelta):
+            pass
+    await inner.aclose()
+    assert seen == [anyio.get_cancelled_exc_class()]
 
 
 @pytest.mark.anyio
