@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVarTuple
 
 import anyio.lowlevel
 import sniffio
+import trio
 
 Ts = TypeVarTuple("Ts")
 
@@ -54,18 +55,15 @@ def under_trio() -> bool:
 
 def new_bell() -> Bell:
     """A bell for the running event loop."""
-    if under_trio():
-        from turnfold.native_trio import TrioBell
-
-        return TrioBell()
-    return _AsyncioBell()
+    return _TrioBell() if under_trio() else _AsyncioBell()
 
 
 def task_group() -> AbstractAsyncContextManager[Tasks]:
-    """A task group that is cheap to start tasks in. Shield it: trio's groups its cancellations."""
-    if under_trio():
-        import trio
+    """A task group that is cheap to start tasks in.
 
+    Use it inside a shield: unlike anyio's, trio's lets a cancellation out as an exception group.
+    """
+    if under_trio():
         return trio.open_nursery(strict_exception_groups=True)
     return anyio.create_task_group()
 
@@ -73,10 +71,27 @@ def task_group() -> AbstractAsyncContextManager[Tasks]:
 def loop_clock() -> Callable[[], float]:
     """The running event loop's clock."""
     if under_trio():
-        import trio
-
         return trio.lowlevel.current_clock().current_time
     return asyncio.get_running_loop().time
+
+
+class _TrioBell:
+    def __init__(self) -> None:
+        self._rung: trio.Event | None = None
+
+    def ring(self) -> None:
+        if self._rung is not None:
+            self._rung.set()
+            self._rung = None
+
+    async def wait(self, deadline: float = math.inf) -> None:
+        if self._rung is None:
+            self._rung = trio.Event()
+        if deadline == math.inf:
+            await self._rung.wait()
+        else:
+            with trio.CancelScope(deadline=deadline):
+                await self._rung.wait()
 
 
 class _AsyncioBell:

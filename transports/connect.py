@@ -8,6 +8,7 @@ import socket
 from functools import partial
 
 import anyio.to_thread
+import trio
 
 from turnfold.native import under_trio
 from turnfold.transports.address import Address
@@ -29,8 +30,6 @@ async def connect_tcp(address: Address) -> Tcp:
 
 
 async def _under_trio(host: str, port: int) -> socket.socket:
-    import trio
-
     stream = await trio.open_tcp_stream(host, port)
     return socket.socket(fileno=stream.socket.detach())
 
