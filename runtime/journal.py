@@ -24,10 +24,10 @@ _SNAPSHOT_AFTER = 8 << 20
 _SNAPSHOT_AT_CLOSE_AFTER = 128 << 10
 
 # Stores have threads of their own, so that blocking tools cannot keep the log waiting.
-_THREADS = 64
+_THREADS = 32
 
 # Bytes of records, over all the sessions of an event loop, past which reading waits for writing.
-_MOST_UNWRITTEN = 8 << 20
+_MOST_UNWRITTEN = 4 << 20
 
 
 class _Shared:

@@ -1,7 +1,8 @@
 """Carries one link at a time, and reports what happens on it as events."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import anyio
 
@@ -9,10 +10,16 @@ from turnfold.driver import Driver
 from turnfold.engine.close import Close
 from turnfold.engine.errors import TurnfoldError
 from turnfold.engine.events import Closed, Opened, Received
-from turnfold.engine.settings import Route
 from turnfold.listeners import logger
-from turnfold.native import Tasks, new_bell
+from turnfold.native import Tasks
 from turnfold.transports.protocol import Link, LinkClosed, Transport
+
+
+class _Line(NamedTuple):
+    link: Link
+    senders: Tasks
+    unsent: list[str]
+    """The first of these is on its way."""
 
 
 class Links:
@@ -31,12 +38,11 @@ class Links:
         self._fail = driver.fail
         self._behind, self._catch_up = behind, driver.catch_up
         self._scope = anyio.CancelScope()
-        self._open: dict[int, tuple[Link, list[str]]] = {}  # each with its unsent texts
-        self._posted = new_bell()
+        self._open: dict[int, _Line] = {}
 
     def link(self, attempt: int) -> Link | None:
         """This attempt's link, while it is open."""
-        return self._open[attempt][0] if attempt in self._open else None
+        return self._open[attempt].link if attempt in self._open else None
 
     def dial(self, transport: Transport, attempt: int) -> None:
         """Begin an attempt."""
@@ -45,10 +51,10 @@ class Links:
 
     def send(self, attempt: int, text: str) -> None:
         """Send without waiting. If the link has ended meanwhile, the engine has heard so."""
-        if attempt in self._open:
-            _, unsent = self._open[attempt]
-            unsent.append(text)
-            self._posted.ring()
+        if line := self._open.get(attempt):
+            line.unsent.append(text)
+            if len(line.unsent) == 1:
+                line.senders.start_soon(self._send, attempt, line)
 
     def hang_up(self) -> None:
         """Drop the latest attempt."""
@@ -58,15 +64,13 @@ class Links:
         with scope:
             try:
                 async with transport.connect() as link:
-                    await self._listen(attempt, link, transport.route)
+                    await self._listen(attempt, link)
             except Exception as error:
                 self._ended(attempt, error)
 
-    async def _listen(self, attempt: int, link: Link, route: Route) -> None:
-        async with anyio.create_task_group() as group:
-            unsent: list[str] = []
-            self._open[attempt] = link, unsent
-            group.start_soon(self._speak, attempt, link, unsent, route, group)
+    async def _listen(self, attempt: int, link: Link) -> None:
+        async with anyio.create_task_group() as senders:
+            self._open[attempt] = _Line(link, senders, [])
             try:
                 self._report(Opened(attempt))
                 while True:
@@ -77,23 +81,17 @@ class Links:
                 self._ended(attempt, error)
             finally:
                 del self._open[attempt]
-                group.cancel_scope.cancel()
+                senders.cancel_scope.cancel()
 
-    async def _speak(
-        self, attempt: int, link: Link, unsent: list[str], route: Route, group: Tasks
-    ) -> None:
+    async def _send(self, attempt: int, line: _Line) -> None:
         try:
-            while True:
-                while not unsent:
-                    await self._posted.wait()
-                await link.send(unsent.pop(0))
-                if route == "http":  # it takes one request
-                    return
-        except LinkClosed:
-            pass  # `receive` raises it too, after the last frames
+            with suppress(LinkClosed):  # `receive` raises it too, after the last frames
+                while line.unsent:
+                    await line.link.send(line.unsent[0])
+                    del line.unsent[0]
         except Exception as error:
             self._ended(attempt, error)
-            group.cancel_scope.cancel()
+            line.senders.cancel_scope.cancel()
 
     def _ended(self, attempt: int, error: Exception) -> None:
         if isinstance(error, TurnfoldError) and not isinstance(error, LinkClosed):

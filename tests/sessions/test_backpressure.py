@@ -60,7 +60,7 @@ async def flood_until_stuck(store, release):
 async def test_reading_waits_for_the_log_and_then_goes_on():
     store = Gated("xxx")
     reply, unread = await flood_until_stuck(store, store.release.set)
-    assert unread == 21 - 8
+    assert unread == 21 - 4
     assert reply.text == PIECE * 20
     assert sum(isinstance(event, events.Received) for event in log_of(store)) == 21
 
@@ -81,7 +81,7 @@ async def test_the_wait_is_not_taken_for_the_servers_silence():
         await anyio.wait_all_tasks_blocked()
         unread = len(flood.left)
         store.release.set()
-    assert unread == 21 - 8 - 2
+    assert unread == 21 - 4 - 2
     assert "idle_timeout" not in [getattr(event, "reason", "") for event in log_of(store)]
 
 
@@ -98,4 +98,4 @@ async def test_what_a_failed_session_left_unwritten_holds_nobody_up():
         await flood_until_stuck(failing, failing.release.set)
 
     store = Gated("xxx")
-    assert (await flood_until_stuck(store, store.release.set))[1] == 21 - 8
+    assert (await flood_until_stuck(store, store.release.set))[1] == 21 - 4
