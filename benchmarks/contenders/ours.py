@@ -54,6 +54,15 @@ async def loop(this: Round, calls: int, items: int = 0, name: str = "bench", **w
     expect("items", len(session.state.history), items + 2 * calls + 2)
 
 
+class _OnTheLoop(JsonlStore):
+    blocking = False
+
+
+async def stalling_loop(this: Round, calls: int) -> None:
+    """`loop` with the syncs on the event loop, which shows what keeping them off it costs."""
+    await loop(this, calls, store=_OnTheLoop(this.folder))
+
+
 @cache
 def _database(folder: Path) -> SqliteStore:
     return SqliteStore(folder / f"{os.getpid()}.db")
