@@ -1,7 +1,7 @@
 """The hop to a thread that each append makes.
 
 Both event loops use trio's thread cache, which needs no trio loop. The hops of anyio and of
-`trio.to_thread` cost twice as much, and asyncio's threads take no work once the main one has ended.
+`trio.to_thread` are slower, and asyncio's own threads take no work once the main one has ended.
 """
 
 import asyncio
