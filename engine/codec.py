@@ -26,11 +26,12 @@ EVENT_TYPES: dict[str, type[Event]] = {
 # A record wraps a few levels of its own around data that may use the whole limit.
 _RECORD_DEPTH = MAX_DEPTH + 10
 
-# Nearly every record begins like this, and then needs no dict, cattrs or depth check.
 _COUNT = "[1-9][0-9]{0,15}"
-_RECEIVED = re.compile(
-    rf'{{"seq":({_COUNT}),"at":({_COUNT}\.[0-9]+),"type":"Received","attempt":({_COUNT}),"frames":'
-)
+USUAL_HEAD = rf'{{"seq":({_COUNT}),"at":({_COUNT}\.[0-9]+),"type":'
+"""A pattern for how `encode` begins a record, up to its type. It captures the number and time."""
+
+# Nearly every record begins like this, and then needs no dict, cattrs or depth check.
+_RECEIVED = re.compile(f'{USUAL_HEAD}"Received","attempt":({_COUNT}),"frames":')
 
 
 def _number(value: Any, _: object) -> Any:

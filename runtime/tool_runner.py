@@ -9,7 +9,6 @@ from typing import Any
 
 import anyio
 import anyio.to_thread
-import sniffio
 
 from turnfold.driver import Driver
 from turnfold.engine import tool_calls
@@ -18,7 +17,7 @@ from turnfold.engine.events import ToolFinished, ToolStopped
 from turnfold.engine.results import Result
 from turnfold.engine.state import Call, State
 from turnfold.listeners import logger
-from turnfold.native import Tasks
+from turnfold.native import Tasks, under_trio
 from turnfold.rendering import to_result
 from turnfold.tools import Prepared
 
@@ -82,8 +81,7 @@ class ToolRunner:
                 if inspect.isasyncgen(value):
                     value = _gathered(value)
                 if inspect.isawaitable(value):
-                    native = sniffio.current_async_library() == "asyncio"
-                    value = await (_in_asyncio_task(value) if native else value)
+                    value = await (value if under_trio() else _in_asyncio_task(value))
                 return to_result(value)
         except (Exception, SystemExit) as error:
             logger.debug("tool %s raised %s", call.name, type(error).__name__)

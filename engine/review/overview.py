@@ -7,13 +7,13 @@ from attrs import evolve, frozen
 
 from turnfold.engine import events
 from turnfold.engine.checksum import is_whole
-from turnfold.engine.codec import decode_log
+from turnfold.engine.codec import USUAL_HEAD, decode_log
 from turnfold.engine.events import Event
 from turnfold.engine.reducer import fold
 from turnfold.engine.state import TurnStatus
 
 # The bulk of a log, which cannot change a turn's status by itself.
-_BULK = re.compile(r'\{"seq":(\d+),"at":(\d+\.\d+),"type":"(?:Received|ToolStarted|ToolFinished)"')
+_BULK = re.compile(f'{USUAL_HEAD}"(?:Received|ToolStarted|ToolFinished)"')
 
 
 @frozen
