@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
+from anyio.abc import TaskGroup
+
 from turnfold.driver import Driver
 from turnfold.engine import bare
 from turnfold.engine.asking import plain
@@ -23,8 +25,8 @@ from turnfold.engine.updates import ConnectionChanged
 from turnfold.errors import error_for
 from turnfold.links import Links
 from turnfold.listeners import logger
-from turnfold.native import Tasks
 from turnfold.routes import Routes
+from turnfold.tasks import Tasks
 from turnfold.transports import DEFAULT_URL, Endpoint, LinkClosed, Transport
 from turnfold.transports.endpoint import ApiKey
 
@@ -45,8 +47,8 @@ class _BareHost:
         self._settings = settings
         self._routes = routes
 
-    async def load(self, tasks: Tasks) -> BareState:
-        self.links = Links(tasks, self.driver)
+    async def load(self, links: TaskGroup, tools: Tasks) -> BareState:
+        self.links = Links(links, self.driver)
         return BareState(self._settings, ConnectionState(seed=secrets.randbits(32)))
 
     def entry(self, event: Event, state: BareState) -> None:

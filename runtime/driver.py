@@ -10,12 +10,14 @@ from zlib import crc32
 
 import anyio
 import anyio.lowlevel
+from anyio.abc import TaskGroup
 
 from turnfold.engine.commands import Action, Command, Wake
 from turnfold.engine.errors import SessionClosed
 from turnfold.engine.events import DURABLE, Event, Stopped, Woke
 from turnfold.engine.reducer import Position, stamp
-from turnfold.native import Tasks, loop_clock, new_bell, task_group
+from turnfold.native import loop_clock, new_bell
+from turnfold.tasks import Tasks, open_tasks
 
 S = TypeVar("S", bound=Position)
 
@@ -33,8 +35,8 @@ class Host(Protocol[S]):
     def decide(self, state: S, /) -> Sequence[Command]:
         """Say what is due."""
 
-    async def load(self, tasks: Tasks, /) -> S:
-        """Get ready, and give the state so far. Work for commands belongs in `tasks`."""
+    async def load(self, links: TaskGroup, tools: Tasks, /) -> S:
+        """Get ready, and give the state so far. Work for commands belongs in these groups."""
 
     def entry(self, event: Event, state: S, /) -> Any:
         """Give what must be kept of an event, and of the state after it, until it is stored."""
@@ -204,9 +206,10 @@ class Driver(Generic[S]):
         with anyio.CancelScope(shield=True):
             loaded = False
             try:
-                async with task_group() as tasks:
+                # Transports may count on anyio's shields, and tools on their own event loop's ways.
+                async with open_tasks() as tools, anyio.create_task_group() as links:
                     try:
-                        self.state, loaded = await self._host.load(tasks), True
+                        self.state, loaded = await self._host.load(links, tools), True
                         # If the last writer's clock was ahead of ours, waits would stretch by that.
                         self._clock_offset += max(self.state.at - self._now(), 0)
                         self._last_stored = self.state.seq
@@ -214,8 +217,8 @@ class Driver(Generic[S]):
                         await self._pump()
                     except Exception as error:
                         self.fail(error)
-                    tasks.cancel_scope.cancel()
-            except BaseExceptionGroup as group:  # such as Ctrl-C inside a tool
+                    links.cancel_scope.cancel()
+            except BaseExceptionGroup as group:  # such as Ctrl-C
                 raise group.exceptions[0] from None
             finally:
                 self._finished = self._stopping = True

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import TypeAlias
 
+from anyio.abc import TaskGroup
+
 from turnfold.driver import Driver
 from turnfold.engine import decisions, reducer
 from turnfold.engine.commands import Action, Dial, HangUp, RunTool, Send, StopTool
@@ -14,10 +16,10 @@ from turnfold.engine.updates import Update
 from turnfold.journal import Journal
 from turnfold.links import Links
 from turnfold.listeners import Listener, log_event, logger
-from turnfold.native import Tasks
 from turnfold.options import Setup
 from turnfold.readers import Reader
 from turnfold.routes import Routes
+from turnfold.tasks import Tasks
 from turnfold.tool_runner import ToolRunner
 from turnfold.withholding import restore, screen
 
@@ -42,9 +44,9 @@ class SessionHost:
         self._session = session
         self._journal = journal
 
-    async def load(self, tasks: Tasks) -> State:
-        self._links = Links(tasks, self.driver, self._screen, self._journal.is_behind)
-        self._runner = ToolRunner(tasks, self.driver)
+    async def load(self, links: TaskGroup, tools: Tasks) -> State:
+        self._links = Links(links, self.driver, self._screen, self._journal.is_behind)
+        self._runner = ToolRunner(tools, self.driver)
         return await self._journal.load()
 
     def entry(self, event: Event, state: State) -> Entry:

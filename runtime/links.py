@@ -5,18 +5,20 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import anyio
+from anyio.abc import TaskGroup
 
 from turnfold.driver import Driver
 from turnfold.engine.close import Close
 from turnfold.engine.errors import TurnfoldError
 from turnfold.engine.events import Closed, Opened, Received
 from turnfold.listeners import logger
-from turnfold.native import Tasks
+from turnfold.tasks import Tasks, open_tasks
 from turnfold.transports.protocol import Link, LinkClosed, Transport
 
 
 class _Line(NamedTuple):
     link: Link
+    scope: anyio.CancelScope
     senders: Tasks
     unsent: list[str]
     """The first of these is on its way."""
@@ -27,7 +29,7 @@ class Links:
 
     def __init__(
         self,
-        tasks: Tasks,
+        tasks: TaskGroup,
         driver: Driver[Any],
         screen: Callable[[Sequence[str]], tuple[str, ...]] = tuple,
         behind: Callable[[], bool] = lambda: False,
@@ -64,13 +66,13 @@ class Links:
         with scope:
             try:
                 async with transport.connect() as link:
-                    await self._listen(attempt, link)
+                    await self._listen(attempt, link, scope)
             except Exception as error:
                 self._ended(attempt, error)
 
-    async def _listen(self, attempt: int, link: Link) -> None:
-        async with anyio.create_task_group() as senders:
-            self._open[attempt] = _Line(link, senders, [])
+    async def _listen(self, attempt: int, link: Link, scope: anyio.CancelScope) -> None:
+        async with open_tasks() as senders:
+            self._open[attempt] = _Line(link, scope, senders, [])
             try:
                 self._report(Opened(attempt))
                 while True:
@@ -81,7 +83,6 @@ class Links:
                 self._ended(attempt, error)
             finally:
                 del self._open[attempt]
-                senders.cancel_scope.cancel()
 
     async def _send(self, attempt: int, line: _Line) -> None:
         try:
@@ -91,7 +92,7 @@ class Links:
                     del line.unsent[0]
         except Exception as error:
             self._ended(attempt, error)
-            line.senders.cancel_scope.cancel()
+            line.scope.cancel()
 
     def _ended(self, attempt: int, error: Exception) -> None:
         if isinstance(error, TurnfoldError) and not isinstance(error, LinkClosed):

@@ -1,20 +1,16 @@
-"""The waits and tasks that every delta and append meets, on the event loop's own primitives.
+"""The waits that every delta and append meets, on the event loop's own primitives.
 
-Everything else uses anyio. Its events and clock look the event loop up at each use, which makes
-them three times as dear as these, and under trio it wraps each task in a scope and an event.
+anyio's events and clock look the event loop up at each use, which makes them three times as dear.
 """
 
 import asyncio
 import math
-from collections.abc import Callable, Coroutine
-from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol, TypeVarTuple
+from collections.abc import Callable
+from typing import Protocol
 
 import anyio.lowlevel
 import sniffio
 import trio
-
-Ts = TypeVarTuple("Ts")
 
 notice_cancellation = anyio.lowlevel.checkpoint_if_cancelled
 """Comes before each wait under asyncio, where anyio cannot cancel a task that is always ready."""
@@ -30,24 +26,6 @@ class Bell(Protocol):
         """Wait for a ring, or until the event loop's clock reaches `deadline`."""
 
 
-class Scope(Protocol):
-    """A cancel scope."""
-
-    def cancel(self) -> None:
-        """Cancel what runs inside it."""
-
-
-class Tasks(Protocol):
-    """An open task group."""
-
-    @property
-    def cancel_scope(self) -> Scope:
-        """The scope around the group's block and its tasks."""
-
-    def start_soon(self, job: Callable[[*Ts], Coroutine[Any, Any, None]], /, *args: *Ts) -> object:
-        """Begin a task, in a copy of the caller's context."""
-
-
 def under_trio() -> bool:
     """Whether the calling task is trio's, and not asyncio's."""
     return sniffio.current_async_library() == "trio"
@@ -56,16 +34,6 @@ def under_trio() -> bool:
 def new_bell() -> Bell:
     """A bell for the running event loop."""
     return _TrioBell() if under_trio() else _AsyncioBell()
-
-
-def task_group() -> AbstractAsyncContextManager[Tasks]:
-    """A task group that is cheap to start tasks in.
-
-    Use it inside a shield: unlike anyio's, trio's lets a cancellation out as an exception group.
-    """
-    if under_trio():
-        return trio.open_nursery(strict_exception_groups=True)
-    return anyio.create_task_group()
 
 
 def loop_clock() -> Callable[[], float]:

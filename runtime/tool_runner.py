@@ -1,9 +1,8 @@
 """Runs tools, and reports how they ended as events."""
 
-import asyncio
 import inspect
 import math
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -17,8 +16,8 @@ from turnfold.engine.events import ToolFinished, ToolStopped
 from turnfold.engine.results import Result
 from turnfold.engine.state import Call, State
 from turnfold.listeners import logger
-from turnfold.native import Tasks, under_trio
 from turnfold.rendering import to_result
+from turnfold.tasks import CancelledFromWithin, Scope, Tasks
 from turnfold.tools import Prepared
 
 running_call: ContextVar[Call | None] = ContextVar("turnfold_call", default=None)
@@ -38,12 +37,12 @@ class ToolRunner:
     def __init__(self, tasks: Tasks, driver: Driver[State]) -> None:
         self._tasks = tasks
         self._driver = driver
-        self._scopes: dict[str, anyio.CancelScope] = {}
+        self._scopes: dict[str, Scope] = {}
         self._threads = anyio.CapacityLimiter(math.inf)
 
     def start(self, tool: Prepared, call: Call) -> None:
         """Begin to run the call's tool."""
-        self._scopes[call.key] = scope = anyio.CancelScope()
+        self._scopes[call.key] = scope = self._tasks.new_scope()
         self._tasks.start_soon(self._run, tool, call, scope)
 
     def stop(self, key: str) -> None:
@@ -51,7 +50,7 @@ class ToolRunner:
         if scope := self._scopes.get(key):
             scope.cancel()
 
-    async def _run(self, tool: Prepared, call: Call, scope: anyio.CancelScope) -> None:
+    async def _run(self, tool: Prepared, call: Call, scope: Scope) -> None:
         if not tool_calls.is_running(self._driver.state, call.key):
             # The turn was cancelled while this start was on its way to the disk.
             del self._scopes[call.key]
@@ -64,7 +63,7 @@ class ToolRunner:
             del self._scopes[call.key]
             self._driver.submit(ToolFinished(call.key, result) if result else ToolStopped(call.key))
 
-    async def _result(self, tool: Prepared, call: Call, scope: anyio.CancelScope) -> Result | None:
+    async def _result(self, tool: Prepared, call: Call, scope: Scope) -> Result | None:
         try:
             invoke = tool.bind(call.arguments)
         except Exception as error:  # a validator of the host's own may raise anything
@@ -81,35 +80,14 @@ class ToolRunner:
                 if inspect.isasyncgen(value):
                     value = _gathered(value)
                 if inspect.isawaitable(value):
-                    value = await (value if under_trio() else _in_asyncio_task(value))
+                    value = await value
                 return to_result(value)
+        except CancelledFromWithin:
+            return _error("the tool was cancelled from within; its outcome is unknown")
         except (Exception, SystemExit) as error:
             logger.debug("tool %s raised %s", call.name, type(error).__name__)
-            return _error_from(error)
+            return _error(f"{type(error).__name__}: {error}")
         return None
-
-
-async def _in_asyncio_task(work: Awaitable[Any]) -> Any:
-    """asyncio code expects one cancellation, and then to await its clean-up. anyio's persists."""
-
-    async def guarded() -> Any:
-        try:
-            return await work
-        except SystemExit as error:  # which would stop the event loop
-            return _error_from(error)
-
-    task = asyncio.create_task(guarded())
-    try:
-        await asyncio.wait([task])
-    except asyncio.CancelledError:
-        task.cancel()
-        with anyio.CancelScope(shield=True):
-            await asyncio.wait([task])
-        if task.cancelled():
-            raise
-    if task.cancelled():  # it awaited something that was cancelled; we were not
-        return _error("the tool was cancelled from within; its outcome is unknown")
-    return task.result()
 
 
 async def _gathered(pieces: AsyncIterator[Any]) -> list[Any]:
@@ -119,10 +97,6 @@ async def _gathered(pieces: AsyncIterator[Any]) -> list[Any]:
 def _drained(value: Any) -> Any:
     """A generator's work is still to do, and belongs in the thread."""
     return list(value) if inspect.isgenerator(value) else value
-
-
-def _error_from(error: BaseException) -> Result:
-    return _error(f"{type(error).__name__}: {error}")
 
 
 def _error(message: str) -> Result:

@@ -18,11 +18,12 @@ import httpx2
 from turnfold.engine.close import Close
 from turnfold.engine.errors import UsageError
 from turnfold.native import new_bell
+from turnfold.tasks import open_tasks
 from turnfold.transports.credentials import Redactor
 from turnfold.transports.dial import Wire, dial, proxy_headers, sign_in
 from turnfold.transports.endpoint import Endpoint
 from turnfold.transports.failures import FAILURES, describe, refusal, too_large
-from turnfold.transports.inbox import HUNG_UP, Inbox, encodable, running
+from turnfold.transports.inbox import HUNG_UP, Inbox, encodable
 from turnfold.transports.protocol import Link
 
 # Long enough to span most tool calls, and shorter than the usual 60 s of a load balancer.
@@ -50,7 +51,8 @@ class HttpTransport:
     async def connect(self) -> AsyncIterator[Link]:
         """Get a link once it has a connection, either kept alive or new."""
         link = _HttpLink(self._endpoint, self._pool, *await sign_in(self._endpoint))
-        async with running(link.exchange):
+        async with open_tasks() as tasks:
+            tasks.start_soon(link.exchange)
             await link.connected()
             yield link
 

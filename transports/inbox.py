@@ -1,9 +1,4 @@
-"""What every link shares: the frames that it has read, and a task beside its block."""
-
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
-
-import anyio
+"""What every link shares: the frames that it has read."""
 
 from turnfold.engine.close import Close
 from turnfold.transports.credentials import Redactor
@@ -42,25 +37,6 @@ class Inbox:
         batch = self.frames.copy()
         self.frames.clear()
         return self.redactor.frames(batch)
-
-
-@asynccontextmanager
-async def running(job: Callable[[], Coroutine[None, None, None]]) -> AsyncIterator[None]:
-    """Run a job for the length of a block, whose own exception comes out ungrouped."""
-    raised: BaseException | None = None
-    try:
-        async with anyio.create_task_group() as group:
-            group.start_soon(job)
-            try:
-                yield
-            except anyio.get_cancelled_exc_class():
-                raise
-            except BaseException as error:
-                raised = error
-            group.cancel_scope.cancel()
-    finally:
-        if raised is not None:
-            raise raised
 
 
 def encodable(request: str) -> str:

@@ -11,10 +11,11 @@ from websockets.utils import accept_key, generate_key
 
 from turnfold.engine.close import Close
 from turnfold.native import under_trio
+from turnfold.tasks import open_tasks
 from turnfold.transports.dial import Wire, dial, sign_in, switch
 from turnfold.transports.endpoint import Endpoint
 from turnfold.transports.failures import FAILURES, describe
-from turnfold.transports.inbox import HUNG_UP, Inbox, encodable, running
+from turnfold.transports.inbox import HUNG_UP, Inbox, encodable
 from turnfold.transports.protocol import Link, LinkClosed
 
 
@@ -47,7 +48,8 @@ class WebSocketTransport:
         """Open a socket, which is pinged until the block ends."""
         link = await _open(self._endpoint)
         try:
-            async with running(link.keep_alive):
+            async with open_tasks() as tasks:
+                tasks.start_soon(link.keep_alive)
                 yield link
         finally:
             await link.hang_up(HUNG_UP, 1000)

@@ -1,6 +1,7 @@
 """A program to kill, interrupt and race. It prints what it does, a line at a time."""
 
 import asyncio
+import os
 import resource
 import signal
 import sys
@@ -16,7 +17,8 @@ runtime, url, store, mode = sys.argv[1:]
 
 
 def say(*words):
-    print(*words, flush=True)
+    # In one write, or another thread or Ctrl-C could cut the line in two.
+    os.write(1, f"{' '.join(map(str, words))}\n".encode())
 
 
 async def step(n: int) -> str:

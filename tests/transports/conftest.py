@@ -6,7 +6,6 @@ import struct
 import threading
 from base64 import b64encode
 from contextlib import ExitStack, aclosing, suppress
-from functools import partial
 from hashlib import sha1
 
 import pytest
@@ -14,8 +13,8 @@ from websockets.utils import apply_mask
 
 from support.proxy import LoopbackServer, read_head
 from support.tls import Authority
+from turnfold.tasks import open_tasks
 from turnfold.transports import Endpoint, LinkClosed, transport_for
-from turnfold.transports.inbox import running
 
 
 class Peer:
@@ -140,7 +139,8 @@ def talk():
         frames = []
         async with aclosing(transport_for(Endpoint(url, **settings))) as transport:
             with pytest.raises(LinkClosed) as caught:
-                async with transport.connect() as link, running(partial(send, link, request)):
+                async with transport.connect() as link, open_tasks() as tasks:
+                    tasks.start_soon(send, link, request)
                     while True:
                         frames += await link.receive()
         assert (caught.value.__cause__, caught.value.__context__) == (None, None)
