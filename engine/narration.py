@@ -54,8 +54,8 @@ def announcements(before: State, event: Event, after: State) -> list[Update]:
         return [TurnFinished(_outcome(before, event))]
     if isinstance(event, InputAdded) and not after.conversation.inbox:
         return [InputPlaced(event.seq)]
-    if isinstance(event, ToolStarted) and (call := tool_calls.find(before, event.key)):
-        return [CallStarted(evolve(call, status="running", started_at=event.at))]
+    if isinstance(event, ToolStarted) and (call := tool_calls.find(after, event.key)):
+        return [CallStarted(call)]
     if isinstance(event, (ToolFinished, CallClosed, CallDenied)) and (
         call := tool_calls.find(before, event.key)
     ):

@@ -36,7 +36,7 @@ def receive(state: State, run: Sequence[Received], updates: list[Update] | None 
         before, state = state, _react(state, signal)
         if updates is not None:
             updates += changes(before, state)
-    return evolve(state, seq=last.seq, at=last.at)
+    return state.moved(last.seq, last.at, state.draft)
 
 
 def _stream(
@@ -84,17 +84,7 @@ def _stream(
         said = draft.said.plus("".join(texts)) if texts else draft.said
         all_kept = draft.frames.plus(kept) if kept else draft.frames
         draft = Draft(draft.purpose, reached.at, draft.id, size, said, reasoned, all_kept)
-    # Built by position: `evolve` would double the cost of a lone delta.
-    state = State(
-        reached.seq,
-        reached.at,
-        state.settings,
-        state.connection,
-        state.conversation,
-        state.turn,
-        draft,
-    )
-    return state, stop
+    return state.moved(reached.seq, reached.at, draft), stop
 
 
 def _react(state: State, signal: Signal) -> State:
@@ -151,7 +141,8 @@ def _ended(state: State, draft: Draft, last: Item) -> State:
         return settled(evolve(state, draft=None))
     if connection.route == "http":
         connection = evolve(connection.proven(), spent=True, since=state.at)
-    state = evolve(state, connection=connection.renewed())
+    if (connection := connection.renewed()) is not state.connection:
+        state = evolve(state, connection=connection)
     return settled(_answered(state, assembled, items, requests))
 
 

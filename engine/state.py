@@ -150,6 +150,10 @@ class State:
     turn: Turn = Factory(Turn)
     draft: Draft | None = None
 
+    def moved(self, seq: int, at: float, draft: Draft | None) -> "State":
+        """This state at a later event. Every event needs one, and `evolve` takes thrice as long."""
+        return State(seq, at, self.settings, self.connection, self.conversation, self.turn, draft)
+
     @property
     def history(self) -> History:
         """What the model sees."""

@@ -238,7 +238,7 @@ class Driver(Generic[S]):
                 self.submit(Woke(at=wake_at))
             else:
                 self._asleep_until = min(self._wake_at, self._write_by)
-                await self._work.wait(self._asleep_until - self._clock_offset)
+                await self._work.wait_until(self._asleep_until - self._clock_offset)
 
     async def _write(self) -> None:
         entries, state, sync = self._unwritten, self.state, self._must_sync

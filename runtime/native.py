@@ -22,8 +22,11 @@ class Bell(Protocol):
     def ring(self) -> None:
         """Wake every task that is waiting."""
 
-    async def wait(self, deadline: float = math.inf) -> None:
-        """Wait for a ring, or until the event loop's clock reaches `deadline`."""
+    async def wait(self) -> None:
+        """Wait for a ring."""
+
+    async def wait_until(self, deadline: float) -> None:
+        """Wait for a ring, or for the event loop's clock. Only for a task inside a shield."""
 
 
 def under_trio() -> bool:
@@ -52,14 +55,17 @@ class _TrioBell:
             self._rung.set()
             self._rung = None
 
-    async def wait(self, deadline: float = math.inf) -> None:
+    async def wait(self) -> None:
         if self._rung is None:
             self._rung = trio.Event()
+        await self._rung.wait()
+
+    async def wait_until(self, deadline: float) -> None:
         if deadline == math.inf:
-            await self._rung.wait()
+            await self.wait()
         else:
             with trio.CancelScope(deadline=deadline):
-                await self._rung.wait()
+                await self.wait()
 
 
 class _AsyncioBell:
@@ -72,13 +78,16 @@ class _AsyncioBell:
             if not waiter.done():
                 waiter.set_result(None)
 
-    async def wait(self, deadline: float = math.inf) -> None:
+    async def wait(self) -> None:
+        await notice_cancellation()
+        await self.wait_until(math.inf)
+
+    async def wait_until(self, deadline: float) -> None:
         self._waiters.append(waiter := self._loop.create_future())
         alarm = None
         if deadline != math.inf:  # rounded up, as uvloop would ring early between its ticks
             alarm = self._loop.call_at(math.ceil(deadline * 1000) / 1000, self.ring)
         try:
-            await notice_cancellation()
             await waiter
         finally:
             self._waiters.remove(waiter)
