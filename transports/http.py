@@ -102,16 +102,20 @@ class _HttpLink:
 
     async def exchange(self) -> None:
         _redactor.set(self._inbox.redactor)
-        close = HUNG_UP
         try:
             async with aclosing(await self._pool.handle_async_request(self._request())) as response:
                 close = await self._read(response)
         except (*FAILURES, httpcore2.ProtocolError) as error:
             close = describe(error)
-        finally:
-            self._inbox.end(close)  # only now is the connection back in the pool
-            self._dialled.set()
-            self._traffic.ring()
+        except anyio.get_cancelled_exc_class():
+            self._end(HUNG_UP)
+            raise
+        self._end(close)  # only now is the connection back in the pool
+
+    def _end(self, close: Close) -> None:
+        self._inbox.end(close)
+        self._dialled.set()
+        self._traffic.ring()
 
     def _request(self) -> httpcore2.Request:
         server, proxy = self._endpoint.address, self._endpoint.proxy_address

@@ -150,3 +150,21 @@ async def test_a_link_serves_one_request_and_hangs_up_if_abandoned(serve):
             with pytest.raises(UsageError, match="one request"):
                 await link.send("{}")
         assert hung_up.wait(10)
+
+
+async def test_an_unforeseen_error_is_not_reported_as_the_end_of_the_answer(serve, monkeypatch):
+    def script(peer):
+        peer.request()
+        peer.start_events()
+
+    monkeypatch.setattr("turnfold.transports.http._events", lambda *_: 1 / 0)
+    closes = []
+    async with aclosing(transport_for(Endpoint(serve(script).url("http")))) as transport:
+        with pytest.raises(ZeroDivisionError):
+            async with transport.connect() as link:
+                await link.send("{}")
+                try:
+                    await link.receive()
+                except LinkClosed as closed:
+                    closes.append(closed.close)
+    assert closes == []
