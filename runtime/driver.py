@@ -17,7 +17,7 @@ from turnfold.engine.errors import SessionClosed
 from turnfold.engine.events import DURABLE, Event, Stopped, Woke
 from turnfold.engine.reducer import Position, stamp
 from turnfold.native import loop_clock, new_bell
-from turnfold.tasks import Tasks, open_tasks
+from turnfold.tasks import Tasks, open_tasks, reraise
 
 S = TypeVar("S", bound=Position)
 
@@ -99,11 +99,7 @@ class Driver(Generic[S]):
             if self._failure and not self._failure_is_known:
                 raise self._failure
             return
-        context = error.__context__
-        try:
-            raise error
-        finally:
-            error.__context__ = context
+        reraise(error)
 
     def check(self) -> None:
         """Raise if the driver takes no more from its host."""

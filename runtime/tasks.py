@@ -7,17 +7,14 @@ once, after which a task may await its clean-up, where anyio's cancellation woul
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
-from typing import Any, Protocol, TypeVarTuple
+from typing import Any, NoReturn, Protocol, TypeVarTuple
+from weakref import WeakSet
 
 import trio
 
 from turnfold.native import under_trio
 
 Ts = TypeVarTuple("Ts")
-
-
-class CancelledFromWithin(Exception):
-    """Code under asyncio cancelled its own task, or awaited something that was cancelled."""
 
 
 class Scope(Protocol):
@@ -39,6 +36,9 @@ class Tasks(Protocol):
     def new_scope(self) -> Scope:
         """A scope for one of these tasks."""
 
+    def is_cancelling_caller(self) -> bool:
+        """Whether an `asyncio.CancelledError` is our doing, and not that of the task's own code."""
+
 
 @asynccontextmanager
 async def open_tasks() -> AsyncIterator[Tasks]:
@@ -55,7 +55,16 @@ async def open_tasks() -> AsyncIterator[Tasks]:
         return
     except BaseExceptionGroup as grouped:
         error = min(grouped.exceptions, key=lambda each: isinstance(each, trio.Cancelled))
-    raise error  # out here, so that the group does not become its context
+    reraise(error)
+
+
+def reraise(error: BaseException) -> NoReturn:
+    """Raise an error that was taken out of a group, and leave its context as it was."""
+    context = error.__context__
+    try:
+        raise error
+    finally:
+        error.__context__ = context
 
 
 class _TrioTasks:
@@ -68,32 +77,36 @@ class _TrioTasks:
     def new_scope(self) -> Scope:
         return trio.CancelScope()
 
+    def is_cancelling_caller(self) -> bool:
+        return False
+
 
 class _AsyncioTasks:
     def __init__(self, group: asyncio.TaskGroup) -> None:
         self._group = group
         self._owner = _current_task()
-        self._wanted: set[asyncio.Task[None]] = set()
+        self._running: set[asyncio.Task[None]] = set()
+        self._cancelled: WeakSet[asyncio.Task[None]] = WeakSet()
 
     def start_soon(self, job: Callable[[*Ts], Coroutine[Any, Any, None]], /, *args: *Ts) -> None:
-        self._wanted.add(task := self._group.create_task(job(*args)))
-        task.add_done_callback(self._wanted.discard)
+        self._running.add(task := self._group.create_task(job(*args)))
+        task.add_done_callback(self._running.discard)
 
     def new_scope(self) -> Scope:
         return _AsyncioScope(self)
 
+    def is_cancelling_caller(self) -> bool:
+        # When `asyncio.run` ends, it cancels every task at once, this group's owner too.
+        return _current_task() in self._cancelled or self._owner.cancelling() > 0
+
     def cancel(self, task: asyncio.Task[None]) -> None:
-        if task in self._wanted:
-            self._wanted.remove(task)
+        if task not in self._cancelled:
+            self._cancelled.add(task)
             task.get_loop().call_soon(task.cancel)  # by then it has begun, as it would under trio
 
     def cancel_all(self) -> None:
-        for task in tuple(self._wanted):
+        for task in self._running:
             self.cancel(task)
-
-    def wants(self, task: asyncio.Task[None]) -> bool:
-        # When `asyncio.run` ends, it cancels every task at once, this group's owner too.
-        return task in self._wanted and not self._owner.cancelling()
 
 
 class _AsyncioScope:
@@ -113,10 +126,7 @@ class _AsyncioScope:
             self.cancel()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        cancelled = isinstance(error, asyncio.CancelledError)
-        if cancelled and self._tasks.wants(_current_task()):
-            raise CancelledFromWithin from None
-        return cancelled
+        return isinstance(error, asyncio.CancelledError) and self._tasks.is_cancelling_caller()
 
 
 def _current_task() -> asyncio.Task[Any]:

@@ -1,5 +1,6 @@
 """Runs tools, and reports how they ended as events."""
 
+import asyncio
 import inspect
 import math
 from collections.abc import AsyncIterator
@@ -17,7 +18,7 @@ from turnfold.engine.results import Result
 from turnfold.engine.state import Call, State
 from turnfold.listeners import logger
 from turnfold.rendering import to_result
-from turnfold.tasks import CancelledFromWithin, Scope, Tasks
+from turnfold.tasks import Scope, Tasks
 from turnfold.tools import Prepared
 
 running_call: ContextVar[Call | None] = ContextVar("turnfold_call", default=None)
@@ -82,7 +83,9 @@ class ToolRunner:
                 if inspect.isawaitable(value):
                     value = await value
                 return to_result(value)
-        except CancelledFromWithin:
+        except asyncio.CancelledError:
+            if self._tasks.is_cancelling_caller():
+                raise
             return _error("the tool was cancelled from within; its outcome is unknown")
         except (Exception, SystemExit) as error:
             logger.debug("tool %s raised %s", call.name, type(error).__name__)

@@ -7,14 +7,10 @@ from contextvars import ContextVar
 import anyio
 import pytest
 
+from support.loops import anyio_backend as anyio_backend
 from turnfold.threads import Threads
 
 pytestmark = pytest.mark.anyio
-
-
-@pytest.fixture(params=["asyncio", "uvloop", "trio"])
-def anyio_backend(request):
-    return ("asyncio", {"use_uvloop": True}) if request.param == "uvloop" else request.param
 
 
 async def test_work_has_the_callers_context_and_may_run_a_loop_of_its_own():

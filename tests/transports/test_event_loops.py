@@ -7,15 +7,11 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 import pytest
 
+from support.loops import anyio_backend as anyio_backend
 from turnfold import TextDelta, open_session
 from turnfold.transports import Endpoint, LinkClosed, transport_for
 
 DELTA = json.dumps({"type": "response.output_text.delta", "delta": "x"}).encode()
-
-
-@pytest.fixture(params=["asyncio", "uvloop", "trio"])
-def anyio_backend(request):
-    return ("asyncio", {"use_uvloop": True}) if request.param == "uvloop" else request.param
 
 
 def begin_answer(peer, scheme):

@@ -1,0 +1,135 @@
+"""The task groups that tools, sends and heartbeats run in, under each event loop."""
+
+import asyncio
+
+import anyio
+import pytest
+
+from support.loops import anyio_backend as anyio_backend
+from support.sessions import outputs, session_with
+from turnfold import tool
+from turnfold.tasks import open_tasks
+from turnfold.testing import Call, Say, SimulatedProvider
+
+pytestmark = pytest.mark.anyio
+asyncio_only = pytest.mark.parametrize("anyio_backend", ["asyncio"])
+
+
+async def test_a_task_begins_and_ends_inside_the_block():
+    seen = []
+
+    async def job():
+        try:
+            await anyio.sleep_forever()
+        finally:
+            seen.append("ended")
+
+    async with open_tasks() as tasks:
+        tasks.start_soon(job)
+    assert seen == ["ended"]
+
+
+@pytest.mark.parametrize("raiser", ["task", "block"])
+async def test_an_exception_comes_out_bare_with_its_own_context(raiser):
+    async def fail():
+        try:
+            raise OSError
+        except OSError:
+            raise KeyError  # noqa: B904
+
+    jobs = (fail, anyio.sleep_forever) if raiser == "task" else (anyio.sleep_forever, fail)
+    with pytest.raises(KeyError) as caught:
+        async with open_tasks() as tasks:
+            tasks.start_soon(jobs[0])
+            await jobs[1]()
+    assert type(caught.value.__context__) is OSError
+
+
+async def test_a_cancellation_from_outside_comes_out_bare():
+    with anyio.CancelScope() as outer, pytest.raises(anyio.get_cancelled_exc_class()):
+        async with open_tasks() as tasks:
+            tasks.start_soon(anyio.sleep_forever)
+            outer.cancel()
+            await anyio.sleep_forever()
+
+
+async def test_a_scope_that_was_cancelled_early_ends_at_its_first_wait():
+    left = anyio.Event()
+
+    async def job():
+        with scope:
+            await anyio.sleep_forever()
+        left.set()
+
+    async with open_tasks() as tasks:
+        scope = tasks.new_scope()
+        scope.cancel()
+        tasks.start_soon(job)
+        await left.wait()
+    assert left.is_set()
+
+
+@asyncio_only
+async def test_the_end_of_the_block_does_not_cut_a_clean_up_short():
+    cleaning, cleaned = asyncio.Event(), asyncio.Event()
+
+    async def job():
+        with scope:
+            try:
+                await asyncio.Future()
+            finally:
+                cleaning.set()
+                for _ in range(10):
+                    await asyncio.sleep(0)
+                cleaned.set()
+
+    async with open_tasks() as tasks:
+        scope = tasks.new_scope()
+        tasks.start_soon(job)
+        scope.cancel()
+        await cleaning.wait()
+    assert cleaned.is_set()
+
+
+async def cancels_its_own_task():
+    asyncio.current_task().cancel()
+    await asyncio.sleep(0)
+
+
+async def raises_at_once():
+    raise asyncio.CancelledError
+
+
+def runs_a_loop_that_is_cancelled():
+    asyncio.run(cancels_its_own_task())
+
+
+async def only_fails(function):
+    provider = SimulatedProvider([Call("doomed"), Say("Done.")])
+    doomed = tool(function, name="doomed", idempotent=True)  # as unknown, it would run for ever
+    async with session_with(provider, tools=[doomed]) as session:
+        with anyio.fail_after(30):
+            assert (await session.send("Go")).text == "Done."
+    [output] = outputs(provider)
+    assert output.startswith("Error: the tool was cancelled from within")
+
+
+@pytest.mark.parametrize("function", [raises_at_once, runs_a_loop_that_is_cancelled])
+async def test_a_tool_that_raises_asyncios_cancellation_has_only_failed(function):
+    await only_fails(function)
+
+
+@asyncio_only
+async def test_a_tool_that_cancels_its_own_task_has_only_failed():
+    await only_fails(cancels_its_own_task)
+
+
+@asyncio_only
+@pytest.mark.skipif(not hasattr(asyncio, "eager_task_factory"), reason="needs Python 3.12")
+async def test_the_same_holds_where_tasks_begin_eagerly():
+    loop = asyncio.get_running_loop()
+    loop.set_task_factory(asyncio.eager_task_factory)
+    try:
+        await only_fails(raises_at_once)
+    finally:
+        loop.set_task_factory(None)
