@@ -60,7 +60,7 @@ def loop() -> Iterator[Row]:
             *_loopers(),
             *served,
             Contender("turnfold, syncs on the loop", "ours.stalling_loop"),
-            Contender("floor: websockets, json, two syncs", "floors.durable_loop"),
+            Contender("floor: socket, json, two syncs", "floors.durable_loop"),
             Contender("floor: the same, off the loop", "floors.durable_loop", {"off_loop": True}),
             Contender(
                 "floor: the same under trio", "floors.durable_loop", {"off_loop": True}, "trio"

@@ -1,15 +1,18 @@
-"""What the libraries and the machine beneath turnfold cost on their own."""
+"""What the libraries and the machine beneath turnfold cost on their own.
+
+Some functions import what they need themselves, so that it does not weigh on the floor of memory.
+"""
 
 import json
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from socket import MSG_WAITALL, create_connection
 from typing import Any
 from urllib.parse import urlsplit
 
 import anyio.to_thread
-import sniffio
 from trio_websocket import open_websocket_url
 from websockets.asyncio.client import connect
 from websockets.frames import Frame, Opcode
@@ -57,7 +60,10 @@ async def trio_burst(this: Round, deltas: int) -> None:
 
 @contextmanager
 def _log(this: Round, off_loop: bool) -> Iterator[Callable[..., Awaitable[None]]]:
-    """A way to append lines and sync them."""
+    """A way to append lines and sync them. turnfold's hop to a thread is the quickest we know."""
+    from turnfold.threads import Threads
+
+    threads = Threads(1)
     with (this.folder / "log").open("ab", buffering=0) as log:
 
         def write(lines: tuple[str, ...]) -> None:
@@ -65,39 +71,32 @@ def _log(this: Round, off_loop: bool) -> Iterator[Callable[..., Awaitable[None]]
             os.fdatasync(log.fileno())
 
         async def keep(*lines: str) -> None:
-            await anyio.to_thread.run_sync(write, lines) if off_loop else write(lines)
+            await threads.run(partial(write, lines)) if off_loop else write(lines)
 
         yield keep
-
-
-@asynccontextmanager
-async def _socket(url: str) -> AsyncIterator[tuple[Callable[[str], Any], Callable[[], Any]]]:
-    """How to send and receive with the running event loop's WebSocket library."""
-    if sniffio.current_async_library() == "trio":
-        async with open_websocket_url(
-            url, message_queue_size=64, receive_buffer_size=1 << 16
-        ) as ws:
-            yield ws.send_message, ws.get_message
-    else:
-        async with connect(url, proxy=None) as socket:
-            yield socket.send, socket.recv
 
 
 async def durable_loop(this: Round, calls: int, off_loop: bool = False) -> None:
     """The least that a durable step does: sync before the tool runs, and before its result goes.
 
-    Unless `off_loop`, the syncs block the event loop, which a library must not do.
+    Unless `off_loop`, the syncs block the event loop, which a library must not do. The socket is
+    turnfold's, which is quicker than either library's own queue.
     """
+    from turnfold.transports import Endpoint, transport_for
+
     script, step = Script(calls), this.tool()
     news: dict[str, Any] = {"input": script.prompt()}
     with this.timed(calls), _log(this, off_loop) as keep:
-        async with _socket(script.url("ws", this.port)) as (send, receive):
+        endpoint = Endpoint(script.url("ws", this.port, "/responses"))
+        async with transport_for(endpoint).connect() as link:
             while True:
                 await keep(request := _create(tools=[TOOL_SCHEMA], **news))
-                await send(request)
-                frames = [await receive()]
-                while (event := json.loads(frames[-1]))["type"] != "response.completed":
-                    frames.append(await receive())
+                await link.send(request)
+                frames: list[str] = []
+                event: Any = {}
+                while event.get("type") != "response.completed":
+                    frames += (batch := await link.receive())
+                    *_, event = map(json.loads, batch)
                 await keep(*frames)
                 if (item := event["response"]["output"][0])["type"] != "function_call":
                     break
@@ -108,7 +107,7 @@ async def durable_loop(this: Round, calls: int, off_loop: bool = False) -> None:
 
 async def durable_http_loop(this: Round, calls: int) -> None:
     """The same with httpx2 and server-sent events, and the syncs off the event loop."""
-    import httpx2  # here, so that it does not weigh on the floor of memory
+    import httpx2
 
     script, step = Script(calls), this.tool()
     url = script.url("http", this.port, "/responses")
