@@ -26,7 +26,7 @@ from turnfold.errors import error_for
 from turnfold.links import Links
 from turnfold.listeners import logger
 from turnfold.routes import Routes
-from turnfold.tasks import Tasks
+from turnfold.tool_tasks import ToolTasks
 from turnfold.transports import DEFAULT_URL, Endpoint, LinkClosed, Transport
 from turnfold.transports.endpoint import ApiKey
 
@@ -47,7 +47,7 @@ class _BareHost:
         self._settings = settings
         self._routes = routes
 
-    async def load(self, links: TaskGroup, tools: Tasks) -> BareState:
+    async def load(self, links: TaskGroup, tools: ToolTasks) -> BareState:
         self.links = Links(links, self.driver)
         return BareState(self._settings, ConnectionState(seed=secrets.randbits(32)))
 

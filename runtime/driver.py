@@ -17,7 +17,8 @@ from turnfold.engine.errors import SessionClosed
 from turnfold.engine.events import DURABLE, Event, Stopped, Woke
 from turnfold.engine.reducer import Position, stamp
 from turnfold.native import loop_clock, new_bell
-from turnfold.tasks import Tasks, open_tasks, reraise
+from turnfold.tasks import reraise
+from turnfold.tool_tasks import ToolTasks, open_tool_tasks
 
 S = TypeVar("S", bound=Position)
 
@@ -35,7 +36,7 @@ class Host(Protocol[S]):
     def decide(self, state: S, /) -> Sequence[Command]:
         """Say what is due."""
 
-    async def load(self, links: TaskGroup, tools: Tasks, /) -> S:
+    async def load(self, links: TaskGroup, tools: ToolTasks, /) -> S:
         """Get ready, and give the state so far. Work for commands belongs in these groups."""
 
     def entry(self, event: Event, state: S, /) -> Any:
@@ -202,8 +203,7 @@ class Driver(Generic[S]):
         with anyio.CancelScope(shield=True):
             loaded = False
             try:
-                # Transports may count on anyio's shields, and tools on their own event loop's ways.
-                async with open_tasks() as tools, anyio.create_task_group() as links:
+                async with open_tool_tasks() as tools, anyio.create_task_group() as links:
                     try:
                         self.state, loaded = await self._host.load(links, tools), True
                         # If the last writer's clock was ahead of ours, waits would stretch by that.

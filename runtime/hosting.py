@@ -19,8 +19,8 @@ from turnfold.listeners import Listener, log_event, logger
 from turnfold.options import Setup
 from turnfold.readers import Reader
 from turnfold.routes import Routes
-from turnfold.tasks import Tasks
 from turnfold.tool_runner import ToolRunner
+from turnfold.tool_tasks import ToolTasks
 from turnfold.withholding import restore, screen
 
 Entry: TypeAlias = tuple[str, tuple[Event, State] | None]
@@ -44,7 +44,7 @@ class SessionHost:
         self._session = session
         self._journal = journal
 
-    async def load(self, links: TaskGroup, tools: Tasks) -> State:
+    async def load(self, links: TaskGroup, tools: ToolTasks) -> State:
         self._links = Links(links, self.driver, self._screen, self._journal.is_behind)
         self._runner = ToolRunner(tools, self.driver)
         return await self._journal.load()

@@ -18,7 +18,7 @@ from turnfold.engine.results import Result
 from turnfold.engine.state import Call, State
 from turnfold.listeners import logger
 from turnfold.rendering import to_result
-from turnfold.tasks import Scope, Tasks
+from turnfold.tool_tasks import Scope, ToolTasks
 from turnfold.tools import Prepared
 
 running_call: ContextVar[Call | None] = ContextVar("turnfold_call", default=None)
@@ -35,7 +35,7 @@ def current_call() -> Call:
 class ToolRunner:
     """Performs `RunTool` and `StopTool`. Each call has a task, and a plain function a thread."""
 
-    def __init__(self, tasks: Tasks, driver: Driver[State]) -> None:
+    def __init__(self, tasks: ToolTasks, driver: Driver[State]) -> None:
         self._tasks = tasks
         self._driver = driver
         self._scopes: dict[str, Scope] = {}
@@ -62,6 +62,8 @@ class ToolRunner:
             result = await self._result(tool, call, scope)
         finally:
             del self._scopes[call.key]
+            if not result and tool_calls.is_running(self._driver.state, call.key):
+                self._driver.stop()  # nobody asked for this, so the program is ending, as by Ctrl-C
             self._driver.submit(ToolFinished(call.key, result) if result else ToolStopped(call.key))
 
     async def _result(self, tool: Prepared, call: Call, scope: Scope) -> Result | None:

@@ -47,12 +47,12 @@ class WebSocketTransport:
     async def connect(self) -> AsyncIterator[Link]:
         """Open a socket, which is pinged until the block ends."""
         link = await _open(self._endpoint)
-        async with open_tasks() as tasks:
-            try:
+        try:
+            async with open_tasks() as tasks:
                 tasks.start_soon(link.keep_alive)
                 yield link
-            finally:
-                await link.hang_up(HUNG_UP, 1000)
+        finally:
+            await link.hang_up(HUNG_UP, 1000)
 
     async def aclose(self) -> None:
         """Do nothing, as no socket outlives its link."""
@@ -101,8 +101,6 @@ class _SocketLink:
                 if not (life.is_set() or self._tcp.is_readable()):
                     reason = f"no answer to a ping within {timeout:g} s"
                     await self.hang_up(Close(reason=reason, cause="pong_timeout"), 1011)
-                # asyncio cancels once, and a timeout at the same moment would swallow that.
-                self._inbox.raise_if_ended()
 
     async def hang_up(self, close: Close, code: int) -> None:
         """End the link with `close`, offering the peer a close frame but waiting for nothing."""

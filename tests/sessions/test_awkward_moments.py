@@ -125,6 +125,45 @@ async def test_cancelling_every_task_does_not_pass_for_a_tools_result():
 
 
 @asyncio_only
+async def test_cancelling_every_task_cancels_a_tool_only_once():
+    async def wait():
+        began.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await anyio.wait_all_tasks_blocked()
+            undone.set()
+
+    async def turn():
+        async with session_with(SimulatedProvider([Call("wait")]), tools=[wait]) as session:
+            await session.send("Go")
+
+    for _ in range(3):  # a set's order varies
+        began, undone, before = asyncio.Event(), asyncio.Event(), asyncio.all_tasks()
+        task = asyncio.create_task(turn())
+        await began.wait()
+        await cancel_all_but(before)
+        assert task.cancelled()
+        assert undone.is_set()
+
+
+@pytest.mark.parametrize("anyio_backend", ["trio"])  # which raises it in the task that is running
+@pytest.mark.parametrize("idempotent", [False, True])
+async def test_ctrl_c_inside_a_tool_starts_nothing_more(idempotent):
+    @tool(idempotent=idempotent)
+    async def interrupted():
+        raise KeyboardInterrupt
+
+    store, provider = MemoryStore(), SimulatedProvider([Call("interrupted"), Say("Oh.")])
+    with pytest.raises(KeyboardInterrupt):
+        async with session_with(provider, tools=[interrupted], store=store) as session:
+            await session.send("Go")
+    kinds = [type(event) for event in log_of(store)]
+    assert (kinds.count(events.ToolStarted), kinds.count(events.RequestSent)) == (1, 1)
+    assert session.state.turn.status == "interrupted"
+
+
+@asyncio_only
 async def test_cancelling_every_task_during_the_load_frees_the_session():
     async def enter():
         async with session_with(SimulatedProvider(), store=store):

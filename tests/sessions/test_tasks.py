@@ -10,12 +10,14 @@ from support.sessions import outputs, session_with
 from turnfold import tool
 from turnfold.tasks import open_tasks
 from turnfold.testing import Call, Say, SimulatedProvider
+from turnfold.tool_tasks import open_tool_tasks
 
 pytestmark = pytest.mark.anyio
 asyncio_only = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 
-async def test_a_task_begins_and_ends_inside_the_block():
+@pytest.mark.parametrize("open_group", [open_tasks, open_tool_tasks])
+async def test_a_task_begins_and_ends_inside_the_block(open_group):
     seen = []
 
     async def job():
@@ -24,9 +26,31 @@ async def test_a_task_begins_and_ends_inside_the_block():
         finally:
             seen.append("ended")
 
-    async with open_tasks() as tasks:
+    async with open_group() as tasks:
         tasks.start_soon(job)
     assert seen == ["ended"]
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_a_shield_holds_and_cancellation_persists_after_it(cancelled):
+    seen = []
+
+    async def job():
+        try:
+            with anyio.CancelScope(shield=True):
+                await anyio.wait_all_tasks_blocked()  # which a spinning group would never be
+                seen.append("shielded")
+            await anyio.sleep_forever()
+        finally:
+            await anyio.sleep_forever()
+
+    with anyio.CancelScope() as outer:
+        async with open_tasks() as tasks:
+            tasks.start_soon(job)
+            if cancelled:
+                outer.cancel()
+                await anyio.sleep_forever()
+    assert seen == ["shielded"]
 
 
 @pytest.mark.parametrize("raiser", ["task", "block"])
@@ -61,7 +85,7 @@ async def test_a_scope_that_was_cancelled_early_ends_at_its_first_wait():
             await anyio.sleep_forever()
         left.set()
 
-    async with open_tasks() as tasks:
+    async with open_tool_tasks() as tasks:
         scope = tasks.new_scope()
         scope.cancel()
         tasks.start_soon(job)
@@ -83,7 +107,7 @@ async def test_the_end_of_the_block_does_not_cut_a_clean_up_short():
                     await asyncio.sleep(0)
                 cleaned.set()
 
-    async with open_tasks() as tasks:
+    async with open_tool_tasks() as tasks:
         scope = tasks.new_scope()
         tasks.start_soon(job)
         scope.cancel()
