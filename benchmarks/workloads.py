@@ -232,6 +232,7 @@ def floors() -> Iterator[Row]:
             Contender("floor: thread hop, asyncio", "floors.thread_hop"),
             Contender("floor: thread hop, trio", "floors.thread_hop", runtime="trio"),
             Contender("floor: append and fdatasync", "floors.sync"),
+            Contender("floor: overwrite and fdatasync", "floors.sync", {"in_place": True}),
             Contender("floor: loopback round trip", "floors.round_trip"),
             Contender("floor: json.loads of a delta", "floors.parse_frames"),
         ],

@@ -148,12 +148,17 @@ async def thread_hop(this: Round, count: int) -> None:
             await anyio.to_thread.run_sync(int)
 
 
-def sync(this: Round, count: int) -> None:
-    """Append a kilobyte to a file, and `fdatasync` it."""
-    with (this.folder / "log").open("ab", buffering=0) as log, this.timed(count):
-        for _ in range(count):
-            log.write(b"x" * 1000)
-            os.fdatasync(log.fileno())
+def sync(this: Round, count: int, in_place: bool = False) -> None:
+    """Write a kilobyte and `fdatasync` it: at a file's end, or over what the file holds."""
+    with (this.folder / "log").open("wb", buffering=0) as log:
+        for _ in range(count if in_place else 0):
+            log.write(b" " * 1000)
+        os.fdatasync(log.fileno())
+        log.seek(0)
+        with this.timed(count):
+            for _ in range(count):
+                log.write(b"x" * 1000)
+                os.fdatasync(log.fileno())
 
 
 def round_trip(this: Round, count: int) -> None:
