@@ -1,8 +1,5 @@
 """The errors that all stores raise, worded once."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from turnfold.engine.errors import FormatTooNew, SessionBusy, SessionNotFound, StoreError
 
 
@@ -34,14 +31,23 @@ def too_new(place: object, found: int, known: int) -> FormatTooNew:
     )
 
 
-@contextmanager
-def reporting(place: object, *kinds: type[Exception]) -> Iterator[None]:
-    """Turn the system's errors, and those of `kinds`, into a `StoreError`."""
-    expected: tuple[type[Exception], ...] = (OSError, *kinds)
-    try:
-        yield
-    except expected as error:
-        cause = " ".join(str(error).split()).rstrip(".")
-        raise StoreError(
-            f"The store at {place} failed: {cause}. Put that right, then open the session again."
-        ) from error
+class reporting:
+    """Turns the system's errors, and those of `kinds`, into a `StoreError`.
+
+    Every append enters it, and as a generator it would cost several times as much.
+    """
+
+    def __init__(self, place: object, *kinds: type[Exception]) -> None:
+        self._place = place
+        self._kinds: tuple[type[Exception], ...] = (OSError, *kinds)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, self._kinds):
+            cause = " ".join(str(error).split()).rstrip(".")
+            raise StoreError(
+                f"The store at {self._place} failed: {cause}. "
+                "Put that right, then open the session again."
+            ) from error

@@ -125,13 +125,16 @@ class _SqliteWriter(CheckedWriter):
     @contextmanager
     def _use(self) -> Iterator[sqlite3.Connection]:
         with self._link.use() as connection:
-            if connection is not self._connection:
-                # The inode alone proves nothing: a new file is often given that of a removed one.
-                found = _find(connection, self._key) if self._link.has_tables else None
-                if self._link.file != self._file or found != (self._number, self._last):
-                    raise self._refusal(f"another program replaced {self._link.path}")
-                self._connection = connection
-            yield connection
+            yield self._checked(connection)
+
+    def _checked(self, connection: sqlite3.Connection) -> sqlite3.Connection:
+        if connection is not self._connection:
+            # The inode alone proves nothing: a new file is often given that of a removed one.
+            found = _find(connection, self._key) if self._link.has_tables else None
+            if self._link.file != self._file or found != (self._number, self._last):
+                raise self._refusal(f"another program replaced {self._link.path}")
+            self._connection = connection
+        return connection
 
     def _load_snapshot(self) -> Snapshot | None:
         if self._last:
@@ -150,7 +153,8 @@ class _SqliteWriter(CheckedWriter):
             return _page(connection, self._number, after)
 
     def _append(self, records: Sequence[str], sync: bool) -> None:
-        with self._use() as connection:
+        with self._link.lock, self._link.reporting:  # `_use` would add 2% to a tool step
+            connection = self._checked(self._link.connection())
             self._link.set_sync(connection, sync)
             with transaction(connection):
                 if not self._number:

@@ -39,6 +39,7 @@ class SqliteLink(Link):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
+        self.reporting = failures.reporting(path, sqlite3.Error)
         self.file: tuple[int, int] | None = None
         self._connection: sqlite3.Connection | None = None
         self.has_tables = False
@@ -47,10 +48,14 @@ class SqliteLink(Link):
     @contextmanager
     def use(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
         """Hold the connection. Only with `create` is a missing or empty file made a store."""
-        with self.lock, failures.reporting(self.path, sqlite3.Error):
-            if self._connection is None or not self.has_tables or self._identify() != self.file:
-                self._connection = self._connect(create)
-            yield self._connection
+        with self.lock, self.reporting:
+            yield self.connection(create=create)
+
+    def connection(self, *, create: bool = False) -> sqlite3.Connection:
+        """What `use` gives, for a caller that has entered `lock` and `reporting` itself."""
+        if self._connection is None or not self.has_tables or self._identify() != self.file:
+            self._connection = self._connect(create)
+        return self._connection
 
     def set_sync(self, connection: sqlite3.Connection, sync: bool) -> None:
         """Choose whether the commits that follow wait for the disk."""
