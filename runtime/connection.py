@@ -5,8 +5,6 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from anyio.abc import TaskGroup
-
 from turnfold.driver import Driver
 from turnfold.engine import bare
 from turnfold.engine.asking import plain
@@ -26,6 +24,7 @@ from turnfold.errors import error_for
 from turnfold.links import Links
 from turnfold.listeners import logger
 from turnfold.routes import Routes
+from turnfold.tasks import Tasks
 from turnfold.tool_tasks import ToolTasks
 from turnfold.transports import DEFAULT_URL, Endpoint, LinkClosed, Transport
 from turnfold.transports.endpoint import ApiKey
@@ -47,7 +46,7 @@ class _BareHost:
         self._settings = settings
         self._routes = routes
 
-    async def load(self, links: TaskGroup, tools: ToolTasks) -> BareState:
+    async def load(self, links: Tasks, tools: ToolTasks) -> BareState:
         self.links = Links(links, self.driver)
         return BareState(self._settings, ConnectionState(seed=secrets.randbits(32)))
 

@@ -10,14 +10,13 @@ from zlib import crc32
 
 import anyio
 import anyio.lowlevel
-from anyio.abc import TaskGroup
 
 from turnfold.engine.commands import Action, Command, Wake
 from turnfold.engine.errors import SessionClosed
 from turnfold.engine.events import DURABLE, Event, Stopped, Woke
 from turnfold.engine.reducer import Position, stamp
 from turnfold.native import loop_clock, new_bell
-from turnfold.tasks import reraise
+from turnfold.tasks import Tasks, open_tasks, reraise
 from turnfold.tool_tasks import ToolTasks, open_tool_tasks
 
 S = TypeVar("S", bound=Position)
@@ -36,7 +35,7 @@ class Host(Protocol[S]):
     def decide(self, state: S, /) -> Sequence[Command]:
         """Say what is due."""
 
-    async def load(self, links: TaskGroup, tools: ToolTasks, /) -> S:
+    async def load(self, links: Tasks, tools: ToolTasks, /) -> S:
         """Get ready, and give the state so far. Work for commands belongs in these groups."""
 
     def entry(self, event: Event, state: S, /) -> Any:
@@ -203,7 +202,7 @@ class Driver(Generic[S]):
         with anyio.CancelScope(shield=True):
             loaded = False
             try:
-                async with open_tool_tasks() as tools, anyio.create_task_group() as links:
+                async with open_tool_tasks() as tools, open_tasks() as links:
                     try:
                         self.state, loaded = await self._host.load(links, tools), True
                         # If the last writer's clock was ahead of ours, waits would stretch by that.
@@ -213,9 +212,6 @@ class Driver(Generic[S]):
                         await self._pump()
                     except Exception as error:
                         self.fail(error)
-                    links.cancel_scope.cancel()
-            except BaseExceptionGroup as group:  # such as Ctrl-C
-                raise group.exceptions[0] from None
             finally:
                 self._finished = self._stopping = True
                 if loaded:
@@ -246,9 +242,10 @@ class Driver(Generic[S]):
         except BaseException as error:
             self.fail(error if isinstance(error, Exception) else SessionClosed("interrupted"))
             raise
-        follow_ups, self._in_line, self._last_stored = self._in_line, [], state.seq
-        for follow_up in follow_ups:
+        self._last_stored = state.seq
+        for follow_up in self._in_line:  # which grows if a task that starts eagerly submits
             follow_up()
+        self._in_line = []
         self._news.ring()
 
     async def _finish(self) -> None:

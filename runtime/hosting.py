@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import TypeAlias
 
-from anyio.abc import TaskGroup
-
 from turnfold.driver import Driver
 from turnfold.engine import decisions, reducer
 from turnfold.engine.commands import Action, Dial, HangUp, RunTool, Send, StopTool
@@ -19,6 +17,7 @@ from turnfold.listeners import Listener, log_event, logger
 from turnfold.options import Setup
 from turnfold.readers import Reader
 from turnfold.routes import Routes
+from turnfold.tasks import Tasks
 from turnfold.tool_runner import ToolRunner
 from turnfold.tool_tasks import ToolTasks
 from turnfold.withholding import restore, screen
@@ -44,7 +43,7 @@ class SessionHost:
         self._session = session
         self._journal = journal
 
-    async def load(self, links: TaskGroup, tools: ToolTasks) -> State:
+    async def load(self, links: Tasks, tools: ToolTasks) -> State:
         self._links = Links(links, self.driver, self._screen, self._journal.is_behind)
         self._runner = ToolRunner(tools, self.driver)
         return await self._journal.load()

@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import anyio
-from anyio.abc import TaskGroup
 
 from turnfold.driver import Driver
 from turnfold.engine.close import Close
@@ -29,7 +28,7 @@ class Links:
 
     def __init__(
         self,
-        tasks: TaskGroup,
+        tasks: Tasks,
         driver: Driver[Any],
         screen: Callable[[Sequence[str]], tuple[str, ...]] = tuple,
         behind: Callable[[], bool] = lambda: False,
