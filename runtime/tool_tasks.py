@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVarTuple
 import trio
 
 from turnfold.native import under_trio
-from turnfold.tasks import AsyncioTasks, Job, Tasks, on_asyncio, on_trio
+from turnfold.tasks import AsyncioTasks, Job, Tasks, TrioTasks
 
 Ts = TypeVarTuple("Ts")
 
@@ -39,16 +39,10 @@ class ToolTasks(Tasks, Protocol):
 
 def open_tool_tasks() -> AbstractAsyncContextManager[ToolTasks]:
     """Like `open_tasks`."""
-    return on_trio(_TrioTools) if under_trio() else on_asyncio(_AsyncioTools)
+    return _TrioTools() if under_trio() else _AsyncioTools()
 
 
-class _TrioTools:
-    def __init__(self, nursery: trio.Nursery) -> None:
-        self._nursery = nursery
-
-    def start_soon(self, job: Job[*Ts], /, *args: *Ts) -> None:
-        self._nursery.start_soon(job, *args)
-
+class _TrioTools(TrioTasks):
     def new_scope(self) -> Scope:
         return trio.CancelScope()
 
@@ -57,8 +51,7 @@ class _TrioTools:
 
 
 class _AsyncioTools(AsyncioTasks):
-    def __init__(self, group: asyncio.TaskGroup) -> None:
-        super().__init__(group)
+    def __init__(self) -> None:
         self._owner = _current_task()
         self._cancelled: set[asyncio.Task[None]] = set()
 
