@@ -6,6 +6,7 @@ from contextvars import ContextVar
 import anyio
 import pytest
 
+from support.loops import asyncio_only
 from support.sessions import Gated, log_of, outputs, session_with
 from turnfold import tool
 from turnfold.engine import events
@@ -13,7 +14,6 @@ from turnfold.stores import MemoryStore
 from turnfold.testing import Call, Hold, Say, SimulatedProvider
 
 pytestmark = pytest.mark.anyio
-asyncio_only = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 
 async def test_a_tool_whose_start_is_being_written_does_not_begin_after_a_cancellation():

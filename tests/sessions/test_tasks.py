@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from support.loops import anyio_backend as anyio_backend
+from support.loops import asyncio_only
 from support.sessions import outputs, session_with
 from turnfold import tool
 from turnfold.tasks import open_tasks
@@ -13,7 +14,6 @@ from turnfold.testing import Call, Say, SimulatedProvider
 from turnfold.tool_tasks import open_tool_tasks
 
 pytestmark = pytest.mark.anyio
-asyncio_only = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 
 @pytest.mark.parametrize("open_group", [open_tasks, open_tool_tasks])

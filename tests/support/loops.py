@@ -1,6 +1,8 @@
-"""Import this fixture to run a module's tests under each event loop."""
+"""Which event loops a test runs under. A module that imports the fixture runs under all three."""
 
 import pytest
+
+asyncio_only = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 
 @pytest.fixture(params=["asyncio", "uvloop", "trio"])
