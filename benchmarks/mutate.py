@@ -32,10 +32,9 @@ _ROOT = Path(__file__).resolve().parent.parent
 _GOAL = 0.9
 _TESTS = (
     "tests/engine",
-    "tests/repair",
-    "tests/replay/test_timeline.py",
-    "tests/replay/test_transport.py",
-    "tests/replay/test_verification.py",
+    "tests/runtime/replay/test_timeline.py",
+    "tests/runtime/replay/test_transport.py",
+    "tests/runtime/replay/test_verification.py",
 )
 # The replay tests run whole sessions. They are too slow to try on any but their own modules.
 _OF_REPLAY = {"exchanges", "invariants", "moments", "reasons", "timeline", "verification"}

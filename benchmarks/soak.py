@@ -27,8 +27,8 @@ from attrs import frozen
 
 from turnfold import CallFinished, Session, SessionNotFound, State, current_call, open_session, tool
 from turnfold.engine import decode, fold
-from turnfold.engine.jsontext import DialectName
-from turnfold.engine.review.verification import verify
+from turnfold.engine.inspection.verification import verify
+from turnfold.engine.settings import DialectName
 from turnfold.stores import open_store
 from turnfold.testing import Answer, Call, Request, Say, SimulatedProvider, Step
 

@@ -8,9 +8,9 @@ Nothing here does I/O, reads a clock or draws a random number.
 
 from turnfold.engine import asking, commands, events
 from turnfold.engine.close import Close
-from turnfold.engine.codec import decode, encode
 from turnfold.engine.decisions import decide
 from turnfold.engine.events import FORMAT, Event
+from turnfold.engine.log.codec import decode, encode
 from turnfold.engine.reducer import advance, fold, reduce, stamp
 from turnfold.engine.settings import Settings, ToolSpec
 from turnfold.engine.state import State

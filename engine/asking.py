@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from turnfold.engine import events, pairing, tool_calls, turns
+from turnfold.engine import events, pairing
 from turnfold.engine.dialects.registry import WIRES
 from turnfold.engine.errors import TranscriptError, UsageError
 from turnfold.engine.events import Event
-from turnfold.engine.jsontext import DialectName, Item, check_depth, parse, strict_dump
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import plain
 from turnfold.engine.results import Image, Result
-from turnfold.engine.settings import Gate, Settings
+from turnfold.engine.settings import DialectName, Gate, Settings
 from turnfold.engine.state import State
+from turnfold.engine.transitions import calls as tool_calls
+from turnfold.engine.transitions import turns
 
 UserInput: TypeAlias = str | Image | Mapping[str, Any] | Sequence[str | Image | Mapping[str, Any]]
 """Text, a picture, the provider's own messages or content parts, or a list of these."""
@@ -27,15 +30,6 @@ _OURS = {
     "type": "it is part of the protocol",
     "tools": "use tools=",
 }
-
-
-def plain(value: object, what: str) -> Any:
-    """A private copy of `value` that is certain to be JSON."""
-    try:
-        check_depth(value)
-        return parse(strict_dump(value))
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"{what} cannot be sent as JSON: {error}") from None
 
 
 def opening(
@@ -103,7 +97,9 @@ def supply(state: State, key: str, result: Result) -> events.ToolFinished:
     if call and call.request.kind == "mcp_approval_request":
         raise UsageError(f"call {key!r} takes no result: approve() or deny() it")
     is_open = call is not None and not (call.result or call.executing)
-    if not is_open and not any(unheard.key == key for unheard in state.conversation.unheard):
+    if not is_open and not any(
+        late_calls.key == key for late_calls in state.conversation.late_calls
+    ):
         raise UsageError(f"call {key!r} does not wait for a result{_waiting(state)}")
     return events.ToolFinished(key, result)
 
@@ -195,7 +191,7 @@ def _require_quiet(state: State, action: str) -> None:
 def _require_tools(state: State) -> None:
     """A writer that lacks a tool must not use up a call that another could run."""
     for call in state.conversation.calls:
-        due = call.status == "pending" and not call.doomed
+        due = call.status == "pending" and not call.skip_reason
         if due and not (tool_calls.awaited(call, state.settings) or state.settings.tool(call.name)):
             raise UsageError(
                 f"the unfinished turn has to run {call.name!r}: pass that tool to open_session, "

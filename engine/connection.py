@@ -12,7 +12,7 @@ from attrs import Factory, evolve, frozen
 
 from turnfold.engine.close import Close
 from turnfold.engine.events import Dialing, HangUpReason
-from turnfold.engine.failure import Failure
+from turnfold.engine.results import Failure
 from turnfold.engine.settings import RetryPolicy, Route
 
 Status: TypeAlias = Literal["idle", "connecting", "open", "reconnecting", "closed"]
@@ -30,7 +30,7 @@ class Fallback:
 
 
 @frozen
-class Connection:
+class ConnectionState:
     """What is true of the connection now."""
 
     status: Status = "idle"
@@ -65,7 +65,7 @@ class Connection:
         """Whether this attempt is the one that is being opened."""
         return attempt == self.attempt and self.status == "connecting"
 
-    def dialing(self, event: Dialing) -> "Connection":
+    def dialing(self, event: Dialing) -> "ConnectionState":
         """The next attempt has begun."""
         return evolve(
             self,
@@ -77,26 +77,26 @@ class Connection:
             spent=False,
         )
 
-    def opened(self, at: float) -> "Connection":
+    def opened(self, at: float) -> "ConnectionState":
         """Opening forgives no retries: a server that accepts and then closes must use them up."""
         return evolve(self, status="open", since=at)
 
-    def lost(self, close: Close) -> "Connection":
+    def lost(self, close: Close) -> "ConnectionState":
         """The link ended by itself."""
         return evolve(self, status="idle", last_close=close)
 
-    def given_up(self, reason: HangUpReason) -> "Connection":
+    def given_up(self, reason: HangUpReason) -> "ConnectionState":
         """We want neither this link nor a pending retry."""
         if self.status == "closed":
             return self
         unwanted = reason if self.live else self.unwanted
         return evolve(self, status="idle", retry_at=None, unwanted=unwanted)
 
-    def hung_up(self) -> "Connection":
+    def hung_up(self) -> "ConnectionState":
         """The host has been told to drop the link."""
         return evolve(self, status="idle" if self.live else self.status, unwanted=None)
 
-    def backing_off(self, failure: Failure, policy: RetryPolicy, at: float) -> "Connection":
+    def backing_off(self, failure: Failure, policy: RetryPolicy, at: float) -> "ConnectionState":
         """One more retry is booked, or the connection is closed if the policy allows none."""
         hint = failure.retry_after
         if hint is not None and hint > policy.max_wait:
@@ -115,20 +115,20 @@ class Connection:
             last_failure=failure,
         )
 
-    def proven(self) -> "Connection":
+    def proven(self) -> "ConnectionState":
         """HTTP has answered, so its own failures are the ones to report."""
         return evolve(self, fallback=evolve(self.fallback, unproven=None))
 
-    def closed(self, failure: Failure) -> "Connection":
+    def closed(self, failure: Failure) -> "ConnectionState":
         """No attempt follows by itself."""
         return evolve(self, status="closed", retry_at=None, last_failure=failure)
 
-    def renewed(self) -> "Connection":
+    def renewed(self) -> "ConnectionState":
         """The host wants something new, so earlier failures no longer count against it."""
         if self.stopped or (self.live and not self.retries):
             return self
         return evolve(self, status=self.status if self.live else "idle", retries=0, retry_at=None)
 
-    def shut(self) -> "Connection":
+    def shut(self) -> "ConnectionState":
         """Closed for good, from any state."""
         return evolve(self.given_up("stopped"), status="closed", stopped=True)

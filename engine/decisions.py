@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from turnfold.engine import requests, tool_calls
 from turnfold.engine.commands import Action, Command, Dial, HangUp, Record, Wake
-from turnfold.engine.connection import Connection
+from turnfold.engine.connection import ConnectionState
 from turnfold.engine.events import Dialing, Ending, HangUpReason, HungUp, TurnEnded
+from turnfold.engine.policy import requests
 from turnfold.engine.settings import Route
 from turnfold.engine.state import State
+from turnfold.engine.transitions import calls as tool_calls
 
 # An HTTP body ends just after its last event. Waiting for that lets the connection be reused.
 _HTTP_LINGER = 0.25
@@ -36,12 +37,12 @@ def decide(state: State) -> Sequence[Command]:
     return () if soonest is None else (Wake(soonest),)
 
 
-def hang_up(connection: Connection, reason: HangUpReason) -> HangUp:
+def hang_up(connection: ConnectionState, reason: HangUpReason) -> HangUp:
     """The command that drops the current link."""
     return HangUp(HungUp(connection.attempt, reason))
 
 
-def dial(connection: Connection, route: Route, now: float) -> Dial | Wake | None:
+def dial(connection: ConnectionState, route: Route, now: float) -> Dial | Wake | None:
     """The next attempt, the wait before it, or nothing if none may follow."""
     if connection.live or connection.status == "closed":
         return None

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 from attrs import field, frozen
 
 from turnfold.engine.close import Close
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
 from turnfold.engine.results import Result
 from turnfold.engine.settings import Route, Settings
 

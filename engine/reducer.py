@@ -5,11 +5,13 @@ from typing import Any, Protocol, TypeVar
 
 from attrs import evolve
 
-from turnfold.engine import events, narration, recovery, requests, tool_calls, turns
+from turnfold.engine import events
 from turnfold.engine.errors import LogDamaged
 from turnfold.engine.events import Event
-from turnfold.engine.receiving import receive
+from turnfold.engine.policy import recovery, requests
 from turnfold.engine.state import State
+from turnfold.engine.transitions import announcements, calls, turns
+from turnfold.engine.transitions.frames import receive
 from turnfold.engine.updates import Update
 
 E = TypeVar("E", bound=Event)
@@ -51,7 +53,9 @@ def advance(state: State, event: Event) -> tuple[State, list[Update]]:
         updates: list[Update] = []
         return receive(state, (event,), updates), updates
     after = reduce(state, event)
-    return after, narration.announcements(state, event, after) + narration.changes(state, after)
+    return after, announcements.announcements(state, event, after) + announcements.changes(
+        state, after
+    )
 
 
 def fold(log: Iterable[Event], state: State | None = None) -> State:
@@ -109,11 +113,11 @@ _TRANSITIONS: dict[type[Event], Callable[[State, Any], State]] = {
     events.HungUp: recovery.on_hung_up,
     events.RequestSent: requests.on_request_sent,
     events.SteerSent: requests.on_steer_sent,
-    events.ToolStarted: tool_calls.on_started,
-    events.ToolStopping: tool_calls.on_stopping,
-    events.ToolStopped: tool_calls.on_stopped,
-    events.ToolFinished: tool_calls.on_finished,
-    events.CallApproved: tool_calls.on_approved,
-    events.CallDenied: tool_calls.on_closed,
-    events.CallClosed: tool_calls.on_closed,
+    events.ToolStarted: calls.on_started,
+    events.ToolStopping: calls.on_stopping,
+    events.ToolStopped: calls.on_stopped,
+    events.ToolFinished: calls.on_finished,
+    events.CallApproved: calls.on_approved,
+    events.CallDenied: calls.on_closed,
+    events.CallClosed: calls.on_closed,
 }

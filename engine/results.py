@@ -1,11 +1,12 @@
 """What a model's response and a tool's run come to, in any dialect."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from attrs import field, frozen
 
+from turnfold.engine.close import Close
 from turnfold.engine.errors import UsageError
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
 
 
 @frozen
@@ -77,3 +78,43 @@ class Result:
     images: tuple[Image, ...] = ()
     parts: tuple[Item, ...] = ()
     """Content in the provider's own form, sent after the text and images."""
+
+
+Kind: TypeAlias = Literal["provider", "connection", "retries", "steps"]
+
+
+@frozen
+class Failure:
+    """One failed attempt, or the reason why a turn failed."""
+
+    message: str
+    kind: Kind = "provider"
+    status: int | None = None
+    type: str | None = None
+    code: str | None = None
+    param: str | None = None
+    retry_after: float | None = None
+    """Seconds until the provider will serve again, if it said."""
+    should_retry: bool | None = None
+    """The provider's `x-should-retry` header."""
+    close: Close | None = None
+
+    def __str__(self) -> str:
+        labels = [self.status and f"status {self.status}", self.code or self.type]
+        if self.retry_after is not None:
+            labels.append(f"retry after {self.retry_after:g} s")
+        details = ", ".join(label for label in labels if label)
+        return f"{self.message} ({details})" if details else self.message
+
+
+@frozen
+class ToolCall:
+    """What the model asked for."""
+
+    kind: str
+    """Either "function" or the Responses item type of another kind, such as "shell_call"."""
+    id: str
+    """The provider's id, which may be used again in a later turn."""
+    name: str
+    arguments: str
+    """JSON text as the model wrote it, or a custom tool's free text."""

@@ -6,8 +6,10 @@ from typing import Any, Literal, TypeAlias
 from attrs import Attribute, Factory, field, frozen
 
 from turnfold.engine.errors import UsageError
-from turnfold.engine.jsontext import DialectName, Item
+from turnfold.engine.history.items import Item
 
+DialectName: TypeAlias = str
+"""The name of a registered dialect: "responses", "chat" or "anthropic"."""
 Route: TypeAlias = Literal["websocket", "http"]
 Gate: TypeAlias = Literal["approval", "result"]
 """What the host must give before a call can finish."""

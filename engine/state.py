@@ -4,15 +4,12 @@ from typing import Literal, TypeAlias
 
 from attrs import Factory, frozen
 
-from turnfold.engine.connection import Connection
+from turnfold.engine.connection import ConnectionState
 from turnfold.engine.events import CloseReason
-from turnfold.engine.failure import Failure
-from turnfold.engine.history import History
-from turnfold.engine.jsontext import Item
-from turnfold.engine.pairing.calls import ToolCall
-from turnfold.engine.remedies import Remedy
-from turnfold.engine.results import Response, Result, Usage
-from turnfold.engine.rope import Rope, Text
+from turnfold.engine.history.items import History, Item
+from turnfold.engine.history.rope import Rope, Text
+from turnfold.engine.policy.remedies import Remedy
+from turnfold.engine.results import Failure, Response, Result, ToolCall, Usage
 from turnfold.engine.settings import Gate, Settings
 
 CallStatus: TypeAlias = Literal["pending", "running", "stopping", "unknown", "finished"]
@@ -32,7 +29,7 @@ class Call:
     started_at: float | None = None
     rerun: bool = False
     """Whether an earlier run, of unknown outcome, came before the latest start."""
-    doomed: CloseReason | None = None
+    skip_reason: CloseReason | None = None
     """Why it is to get a placeholder and not to run."""
     result: Result | None = None
 
@@ -89,7 +86,7 @@ class Conversation:
     chain: Chain | None = None
     usage: Usage = Usage()
     responses: int = 0
-    unheard: tuple[Call, ...] = ()
+    late_calls: tuple[Call, ...] = ()
     """Calls that have a placeholder, but whose real result may still come."""
     results_from: int = 0
     input_from: int = 0
@@ -145,7 +142,7 @@ class State:
     seq: int = 0
     at: float = 0.0
     settings: Settings = Factory(Settings)
-    connection: Connection = Factory(Connection)
+    connection: ConnectionState = Factory(ConnectionState)
     conversation: Conversation = Factory(Conversation)
     turn: Turn = Factory(Turn)
     draft: Draft | None = None

@@ -4,9 +4,8 @@ from typing import Any, Literal, TypeAlias
 
 from attrs import frozen
 
-from turnfold.engine.connection import Connection
-from turnfold.engine.failure import Failure
-from turnfold.engine.results import Response, Usage
+from turnfold.engine.connection import ConnectionState
+from turnfold.engine.results import Failure, Response, Usage
 from turnfold.engine.state import Call
 
 
@@ -73,7 +72,7 @@ class CallFinished:
 class ConnectionChanged:
     """The connection has a new `status`."""
 
-    connection: Connection
+    connection: ConnectionState
 
 
 @frozen

@@ -10,7 +10,8 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from turnfold.engine.jsontext import DialectName, Item
+from turnfold.engine.history.items import Item
+from turnfold.engine.settings import DialectName
 
 DIALECTS: tuple[DialectName, ...] = ("responses", "chat", "anthropic")
 

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from turnfold.engine import events, snapshots
-from turnfold.engine.codec import decode, encode
+from turnfold.engine import events
 from turnfold.engine.commands import Dial, Wake
 from turnfold.engine.decisions import decide
 from turnfold.engine.events import Event
+from turnfold.engine.inspection.verification import verify
+from turnfold.engine.log import snapshots
+from turnfold.engine.log.codec import decode, encode
 from turnfold.engine.reducer import advance, fold, reduce, stamp
-from turnfold.engine.review.verification import verify
 from turnfold.engine.state import State
 from turnfold.properties.validity import violations
 

@@ -4,8 +4,9 @@ import re
 from copy import deepcopy
 
 from turnfold.engine.errors import UsageError
-from turnfold.engine.jsontext import DialectName, Item
+from turnfold.engine.history.items import Item
 from turnfold.engine.pairing import repair, trim
+from turnfold.engine.settings import DialectName
 from turnfold.properties.validity import violations
 
 # Repair may remove content for these faults alone: no provider would take it in any position.

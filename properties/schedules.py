@@ -7,8 +7,7 @@ from attrs import frozen
 from hypothesis import strategies as st
 
 from turnfold import testing
-from turnfold.engine.jsontext import DialectName
-from turnfold.engine.settings import Route
+from turnfold.engine.settings import DialectName, Route
 from turnfold.testing import Call, Fault, HandshakeFault, Step
 from turnfold.testing.value import Value
 

@@ -11,13 +11,13 @@ import trio.testing
 from trio._core import _run as trio_scheduler
 
 from turnfold.engine import events
-from turnfold.engine.codec import decode_log
 from turnfold.engine.events import Event
+from turnfold.engine.inspection.verification import verify
+from turnfold.engine.log.codec import decode_log
+from turnfold.engine.policy.remedies import blames_input
 from turnfold.engine.reducer import fold, reduce
-from turnfold.engine.remedies import blames_input
-from turnfold.engine.review.verification import verify
 from turnfold.engine.state import State
-from turnfold.engine.tool_calls import result_of
+from turnfold.engine.transitions.calls import result_of
 from turnfold.opening import open_session
 from turnfold.properties.faulty_store import FaultyStore, InjectedFailure
 from turnfold.properties.schedules import Schedule

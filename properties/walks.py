@@ -5,7 +5,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from turnfold.engine import events, tool_calls
+from turnfold.engine import events
 from turnfold.engine.close import Close
 from turnfold.engine.commands import Wake
 from turnfold.engine.decisions import decide
@@ -14,6 +14,7 @@ from turnfold.engine.reducer import reduce, stamp
 from turnfold.engine.results import Image, Result
 from turnfold.engine.settings import RetryPolicy, Settings, ToolSpec
 from turnfold.engine.state import State
+from turnfold.engine.transitions import calls as tool_calls
 from turnfold.properties.histories import sound_histories
 
 _TOOLS = (
@@ -125,7 +126,7 @@ def _expected(state: State) -> list[st.SearchStrategy[Event]]:
 
 def _possible(state: State) -> list[st.SearchStrategy[Event]]:
     possible = [_INPUT, _RESUMED, _WISHES, *_from_links(state), *_wakings(state)]
-    if calls := (*state.conversation.calls, *state.conversation.unheard):
+    if calls := (*state.conversation.calls, *state.conversation.late_calls):
         keys = st.sampled_from([call.key for call in calls])
         possible += [
             st.builds(events.ToolFinished, keys, _RESULTS),

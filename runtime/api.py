@@ -1,6 +1,7 @@
 """The names that `turnfold` exports."""
 
 from turnfold.connection import Connection, open_connection
+from turnfold.engine.dialects.errors import error_details
 from turnfold.engine.errors import (
     FormatTooNew,
     LogDamaged,
@@ -13,9 +14,8 @@ from turnfold.engine.errors import (
     TurnfoldError,
     UsageError,
 )
-from turnfold.engine.failure import Failure, error_details
 from turnfold.engine.pairing import Change, Repaired, check, repair, trim
-from turnfold.engine.results import Image, Result, Usage
+from turnfold.engine.results import Failure, Image, Result, Usage
 from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.state import Call, State
 from turnfold.engine.updates import (

@@ -6,19 +6,17 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from turnfold.driver import Driver
-from turnfold.engine import bare
-from turnfold.engine.asking import plain
-from turnfold.engine.bare import BareState, Notice
+from turnfold.engine import standalone
 from turnfold.engine.close import Close
 from turnfold.engine.commands import Action, Dial
-from turnfold.engine.connection import Connection as ConnectionState
-from turnfold.engine.connection import Status
+from turnfold.engine.connection import ConnectionState, Status
 from turnfold.engine.errors import NotConnected, UsageError
 from turnfold.engine.events import Event, Stopped, Woke
-from turnfold.engine.failure import Failure
-from turnfold.engine.history import sendable
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import plain, sendable
+from turnfold.engine.results import Failure
 from turnfold.engine.settings import RetryPolicy, Settings
+from turnfold.engine.standalone import Notice, StandaloneState
 from turnfold.engine.updates import ConnectionChanged
 from turnfold.errors import error_for
 from turnfold.links import Links
@@ -37,26 +35,26 @@ _DEFAULTS = Settings()
 class _BareHost:
     """The driver's `Host` for a connection. Nothing is stored."""
 
-    advance = staticmethod(bare.advance)
-    decide = staticmethod(bare.decide)
+    advance = staticmethod(standalone.advance)
+    decide = staticmethod(standalone.decide)
 
     def __init__(self, settings: Settings, routes: Routes) -> None:
-        self.driver: Driver[BareState] = Driver(self)
+        self.driver: Driver[StandaloneState] = Driver(self)
         self.subscribers: list[tuple[type, Callable[[Any], object]]] = []
         self._settings = settings
         self._routes = routes
 
-    async def load(self, links: Tasks, tools: ToolTasks) -> BareState:
+    async def load(self, links: Tasks, tools: ToolTasks) -> StandaloneState:
         self.links = Links(links, self.driver)
-        return BareState(self._settings, ConnectionState(seed=secrets.randbits(32)))
+        return StandaloneState(self._settings, ConnectionState(seed=secrets.randbits(32)))
 
-    def entry(self, event: Event, state: BareState) -> None:
+    def entry(self, event: Event, state: StandaloneState) -> None:
         pass
 
-    async def append(self, entries: Sequence[None], state: BareState, *, sync: bool) -> None:
+    async def append(self, entries: Sequence[None], state: StandaloneState, *, sync: bool) -> None:
         pass
 
-    async def close(self, entries: Sequence[None], state: BareState, *, sync: bool) -> None:
+    async def close(self, entries: Sequence[None], state: StandaloneState, *, sync: bool) -> None:
         await self._routes.aclose()
 
     def perform(self, action: Action) -> None:

@@ -1,8 +1,8 @@
 """The errors of a turn. After each, the session is still sound, and `resume` tries again."""
 
 from turnfold.engine.errors import TurnfoldError
-from turnfold.engine.failure import Failure, Kind
-from turnfold.engine.remedies import blames_input
+from turnfold.engine.policy.remedies import blames_input
+from turnfold.engine.results import Failure, Kind
 from turnfold.engine.updates import Reply
 
 

@@ -13,8 +13,7 @@ from attrs import evolve
 from turnfold.engine import asking
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Imported
-from turnfold.engine.jsontext import DialectName
-from turnfold.engine.settings import RetryPolicy, Settings
+from turnfold.engine.settings import DialectName, RetryPolicy, Settings
 from turnfold.hosting import SessionHost
 from turnfold.journal import Journal
 from turnfold.listeners import Listener

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attrs import Factory, evolve, frozen
 
-from turnfold.engine.asking import plain
 from turnfold.engine.errors import UsageError
+from turnfold.engine.history.jsontext import plain
 from turnfold.engine.settings import RetryPolicy, Settings
 from turnfold.routes import ENDPOINT_OPTIONS
 from turnfold.tools import Prepared, Tool, prepare

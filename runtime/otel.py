@@ -6,14 +6,14 @@ from time import time_ns
 from typing import Any
 from urllib.parse import urlsplit
 
-from turnfold.engine import events, tool_calls
+from turnfold.engine import events
 from turnfold.engine.errors import TurnfoldError
 from turnfold.engine.events import Event
-from turnfold.engine.failure import Failure
-from turnfold.engine.jsontext import Item
-from turnfold.engine.results import Usage
+from turnfold.engine.history.items import Item
+from turnfold.engine.results import Failure, Usage
 from turnfold.engine.settings import Settings
 from turnfold.engine.state import Call, State
+from turnfold.engine.transitions import calls as tool_calls
 from turnfold.transports.providers import key_variable
 
 
@@ -142,7 +142,9 @@ class _Turn:
 
     def _start_tool(self, call: Call) -> Span:
         # The name of a tool that does not exist is whatever the model made up.
-        name = call.name if self._capture_content or call.doomed != "no_such_tool" else "unknown"
+        name = (
+            call.name if self._capture_content or call.skip_reason != "no_such_tool" else "unknown"
+        )
         attributes = {
             "gen_ai.tool.name": name,
             "gen_ai.tool.type": "function",

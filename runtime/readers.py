@@ -7,7 +7,7 @@ from itertools import groupby
 
 import anyio.lowlevel
 
-from turnfold.engine.failure import Failure
+from turnfold.engine.results import Failure
 from turnfold.engine.updates import (
     InputPlaced,
     OtherFrame,

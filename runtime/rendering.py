@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from turnfold.engine.asking import plain
+from turnfold.engine.history.jsontext import plain
 from turnfold.engine.results import Image, Result
 
 

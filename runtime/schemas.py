@@ -14,7 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict
 
 from turnfold.engine.errors import UsageError
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
 
 Parameter = inspect.Parameter
 

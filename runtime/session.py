@@ -7,12 +7,13 @@ from typing import Any
 import anyio.lowlevel
 from attrs import evolve
 
-from turnfold.engine import asking, tool_calls
+from turnfold.engine import asking
 from turnfold.engine.asking import UserInput
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Cancelled, Event, InputAdded
-from turnfold.engine.failure import Failure
+from turnfold.engine.results import Failure
 from turnfold.engine.state import Call, State
+from turnfold.engine.transitions import calls
 from turnfold.engine.updates import Reply
 from turnfold.errors import OutputInvalid, error_for
 from turnfold.hosting import SessionHost
@@ -42,7 +43,7 @@ class Session:
     @property
     def pending(self) -> tuple[Call, ...]:
         """The calls that wait for `approve`, `deny` or `supply`."""
-        return tool_calls.pending(self.state)
+        return calls.pending(self.state)
 
     async def send(self, input: UserInput, *, steer: bool = False) -> Reply:
         """Say something, run the tools that the model calls, and return its reply.

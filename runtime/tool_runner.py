@@ -11,11 +11,11 @@ import anyio
 import anyio.to_thread
 
 from turnfold.driver import Driver
-from turnfold.engine import tool_calls
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import ToolFinished, ToolStopped
 from turnfold.engine.results import Result
 from turnfold.engine.state import Call, State
+from turnfold.engine.transitions import calls
 from turnfold.listeners import logger
 from turnfold.rendering import to_result
 from turnfold.tool_tasks import Scope, ToolTasks
@@ -52,7 +52,7 @@ class ToolRunner:
             scope.cancel()
 
     async def _run(self, tool: Prepared, call: Call, scope: Scope) -> None:
-        if not tool_calls.is_running(self._driver.state, call.key):
+        if not calls.is_running(self._driver.state, call.key):
             # The turn was cancelled while this start was on its way to the disk.
             del self._scopes[call.key]
             return self._driver.submit(ToolStopped(call.key, began=False))
@@ -62,7 +62,7 @@ class ToolRunner:
             result = await self._result(tool, call, scope)
         finally:
             del self._scopes[call.key]
-            if not result and tool_calls.is_running(self._driver.state, call.key):
+            if not result and calls.is_running(self._driver.state, call.key):
                 self._driver.stop()  # nobody asked for this, so the program is ending, as by Ctrl-C
             self._driver.submit(ToolFinished(call.key, result) if result else ToolStopped(call.key))
 

@@ -7,9 +7,8 @@ from typing import Any, TypedDict, Unpack, overload
 
 from attrs import evolve, field, frozen
 
-from turnfold.engine.asking import plain
 from turnfold.engine.errors import UsageError
-from turnfold.engine.jsontext import parse
+from turnfold.engine.history.jsontext import parse, plain
 from turnfold.engine.settings import Gate, ToolSpec
 
 Function = Callable[..., Any]

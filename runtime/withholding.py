@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import field, frozen
 
-from turnfold.engine.history import sendable
+from turnfold.engine.history.jsontext import sendable
 
 _SECRET_KEYS = frozenset({"authorization", "authorization_token", "api_key", "headers"})
 _SCHEMA_KEYS = frozenset({"parameters", "input_schema", "schema"})

@@ -2,8 +2,8 @@
 
 import pytest
 
-from turnfold.engine.codec import decode_log
-from turnfold.engine.review.verification import verify
+from turnfold.engine.inspection.verification import verify
+from turnfold.engine.log.codec import decode_log
 from turnfold.journal import Journal
 
 

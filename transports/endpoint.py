@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from attrs import evolve, field, frozen
 
 from turnfold.engine.errors import UsageError
-from turnfold.engine.jsontext import DialectName
+from turnfold.engine.settings import DialectName
 from turnfold.transports.address import Address, parse_address
 from turnfold.transports.credentials import credentials_in
 from turnfold.transports.headers import check_headers, check_value

@@ -12,9 +12,8 @@ import anyio.lowlevel
 
 from turnfold.engine.close import Close
 from turnfold.engine.errors import TurnfoldError
-from turnfold.engine.history import History
-from turnfold.engine.jsontext import Item
-from turnfold.engine.review.exchanges import START_OVER, Exchange, comparable
+from turnfold.engine.history.items import History, Item
+from turnfold.engine.inspection.exchanges import START_OVER, Exchange, comparable
 from turnfold.engine.settings import Settings
 from turnfold.transports.protocol import LinkClosed
 

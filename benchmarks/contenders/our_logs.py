@@ -13,8 +13,8 @@ from benchmarks.script import CHAT, KEY
 from turnfold import State, open_session
 from turnfold.engine import fold
 from turnfold.engine.checksum import is_whole
-from turnfold.engine.codec import EVENT_TYPES, converter, decode_log
 from turnfold.engine.events import Received
+from turnfold.engine.log.codec import EVENT_TYPES, converter, decode_log
 from turnfold.stores import JsonlStore
 from turnfold.transports import Endpoint, Link, transport_for
 

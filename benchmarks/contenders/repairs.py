@@ -9,7 +9,7 @@ import turnfold
 from benchmarks import histories
 from benchmarks.histories import Item
 from benchmarks.rounds import Round, expect
-from turnfold.engine.jsontext import DialectName
+from turnfold.engine.settings import DialectName
 
 _PROVIDERS = {"chat": "openai", "anthropic": "anthropic"}
 _history = cache(histories.build)

@@ -17,7 +17,7 @@ from benchmarks.contenders import our_logs, ours, repairs
 from benchmarks.rounds import Round, expect
 from benchmarks.script import Script
 from turnfold import TextDelta, blocking, tool
-from turnfold.engine.jsontext import DialectName
+from turnfold.engine.settings import DialectName
 
 DELTAS, CALLS, TURNS, MESSAGES = 2_000, 20, 25, 1_000
 

@@ -2,8 +2,8 @@
 
 from turnfold.engine.dialects.anthropic import wire as anthropic
 from turnfold.engine.dialects.chat import wire as chat
+from turnfold.engine.dialects.protocol import Wire
 from turnfold.engine.dialects.responses import wire as responses
-from turnfold.engine.dialects.wire import Wire
-from turnfold.engine.jsontext import DialectName
+from turnfold.engine.settings import DialectName
 
 WIRES: dict[DialectName, Wire] = {"responses": responses, "chat": chat, "anthropic": anthropic}

@@ -1,12 +1,19 @@
 """Keeping every tool call beside its result, in a live session and in a broken transcript."""
 
-from turnfold.engine.pairing.calls import ToolCall
 from turnfold.engine.pairing.changes import Change, Fault
-from turnfold.engine.pairing.live import admit, answer, without_reasoning
-from turnfold.engine.pairing.offline import Repaired, check, pending_calls, repair
-from turnfold.engine.pairing.placeholders import UNKNOWN_OUTCOME
-from turnfold.engine.pairing.survey import detect
+from turnfold.engine.pairing.histories import (
+    Repaired,
+    admit,
+    answer,
+    check,
+    pending_calls,
+    repair,
+    without_reasoning,
+)
+from turnfold.engine.pairing.mending import UNKNOWN_OUTCOME
 from turnfold.engine.pairing.trimming import trim
+from turnfold.engine.pairing.validation import detect
+from turnfold.engine.results import ToolCall
 
 __all__ = [
     "UNKNOWN_OUTCOME",

@@ -7,7 +7,7 @@ A sound history is then finished. Blocks that are not sound are rewritten by `se
 from collections import deque
 from typing import Any, Literal, TypeAlias
 
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
 from turnfold.engine.pairing.changes import Change, Fault
 
 IdScope: TypeAlias = Literal["block", "unanswered", "history"]

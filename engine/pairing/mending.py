@@ -1,12 +1,14 @@
 """Mending one call. Offline repair reports what these do, and a live session does it silently."""
 
+import json
+import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 from zlib import crc32
 
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import parse
 from turnfold.engine.pairing.changes import Fault
-from turnfold.engine.pairing.values import as_object, as_text, is_json
 
 Note: TypeAlias = Callable[[Fault, int, str, Any], None]
 """Takes a fault, its position, the call's id and what was removed."""
@@ -52,3 +54,91 @@ class CallIds:
             given = f"{self._stem}_{len(self._taken)}"
         self._taken.add(given)
         return given
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
+
+
+def as_text(value: object) -> str:
+    """A string as it is, nothing for `None`, and anything else as JSON."""
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    try:
+        return _encode(value)
+    except (TypeError, ValueError):  # keys that JSON lacks, or a value that holds itself
+        return repr(value)
+
+
+def without(item: Item, *keys: str) -> Item:
+    """A copy of `item` that lacks these keys."""
+    return {key: value for key, value in item.items() if key not in keys}
+
+
+def is_json(arguments: object) -> bool:
+    """Whether this is text that a provider can parse."""
+    if not isinstance(arguments, str):
+        return False
+    try:
+        parse(arguments)
+    except ValueError:
+        return False
+    return True
+
+
+def as_object(arguments: object) -> Item:
+    """Arguments as an object. Unreadable ones are kept whole, since a guess could do harm."""
+    text = as_text(arguments)
+    if not text.strip():
+        return {}
+    value = parse(text) if is_json(text) else None
+    return value if isinstance(value, dict) else {"unparsed_arguments": text}
+
+
+def joined(contents: list[Any], text_type: str) -> str | list[Any]:
+    """Several results' contents as one: text if all are text, and content parts otherwise."""
+    pieces = [piece if isinstance(piece, list) else as_text(piece) for piece in contents if piece]
+    texts = [piece for piece in pieces if isinstance(piece, str)]
+    if len(texts) == len(pieces):
+        return "\n".join(texts)
+    parts: list[Any] = []
+    for piece in pieces:
+        if isinstance(piece, list):
+            parts += piece
+        elif piece.strip():
+            parts.append({"type": text_type, "text": piece})
+    return parts
+
+
+UNKNOWN_OUTCOME = (
+    "error: this tool call was interrupted and its outcome is unknown. "
+    "It may or may not have taken effect, so check before repeating it."
+)
+
+# Real results replace these, so each pattern must be one that no tool would write.
+_PLACEHOLDER = re.compile(
+    "|".join(
+        [
+            re.escape(UNKNOWN_OUTCOME),
+            "aborted",  # Codex
+            "No result provided",  # pi
+            r"\[openclaw\] missing tool result.*",
+            "Error: this tool call was not executed, or its result was lost.*",  # turnsafe
+            # OpenWorker, and the many that word it their own way.
+            r'\{"error": ?"(?=[^"]*interrupted)[^"]*result (is|was) (lost|missing)[^"]*"\}',
+        ]
+    )
+)
+_LONGEST = 300
+
+
+def is_placeholder(content: object) -> bool:
+    """Whether a result's content is what this or another repair writes for a lost result."""
+    if isinstance(content, list) and len(content) == 1 and isinstance(content[0], dict):
+        content = content[0].get("text")
+    return (
+        isinstance(content, str)
+        and len(content) < _LONGEST
+        and bool(_PLACEHOLDER.fullmatch(content))
+    )

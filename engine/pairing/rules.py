@@ -5,9 +5,10 @@ from functools import cache
 from typing import Any, Protocol
 
 from turnfold.engine.errors import UsageError
-from turnfold.engine.jsontext import DialectName, Item
-from turnfold.engine.pairing.calls import ToolCall
+from turnfold.engine.history.items import Item
 from turnfold.engine.pairing.ledger import Ledger
+from turnfold.engine.results import ToolCall
+from turnfold.engine.settings import DialectName
 
 
 class Rules(Protocol):

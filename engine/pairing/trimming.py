@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from itertools import accumulate, takewhile
 
 from turnfold.engine.errors import UsageError
-from turnfold.engine.jsontext import DialectName, Item
-from turnfold.engine.pairing.offline import repair
+from turnfold.engine.history.items import Item
+from turnfold.engine.pairing.histories import repair
 from turnfold.engine.pairing.rules import Rules, rules_for
+from turnfold.engine.settings import DialectName
 
 
 def trim(

@@ -12,7 +12,7 @@ import trio
 
 from turnfold.cli.looking import one_line, print_timeline
 from turnfold.engine.errors import SessionNotFound
-from turnfold.engine.review.timeline import timeline
+from turnfold.engine.inspection.timeline import timeline
 from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.state import State
 from turnfold.opening import open_session

@@ -9,7 +9,7 @@ from typing import TextIO
 import click
 
 from turnfold.cli.terminal import printable
-from turnfold.engine.connection import Connection
+from turnfold.engine.connection import ConnectionState
 from turnfold.engine.updates import (
     CallFinished,
     CallStarted,
@@ -45,7 +45,7 @@ class LiveOutput:
                 self.note(f"-> {call.name} {_glimpse(call.arguments)}")
             case CallFinished(call) if call.result:
                 self.note(f"<- {call.name} {_glimpse(call.result.text)}")
-            case ConnectionChanged(Connection(status="reconnecting") as connection):
+            case ConnectionChanged(ConnectionState(status="reconnecting") as connection):
                 count = f" {connection.retries}" if connection.retry_at else ""
                 self.note(f"[retry{count}: {connection.last_failure}]")
 

@@ -12,7 +12,7 @@ import click
 
 from turnfold.cli.terminal import printable
 from turnfold.engine.errors import UsageError
-from turnfold.engine.review.timeline import Entry, Kind
+from turnfold.engine.inspection.timeline import Entry, Kind
 
 Counter: TypeAlias = Callable[[Iterable[Any]], Iterable[Any]]
 

@@ -11,12 +11,12 @@ from attrs import asdict, evolve
 
 from turnfold.cli import looking
 from turnfold.cli.terminal import printable
-from turnfold.engine.codec import converter
 from turnfold.engine.errors import LogDamaged, UsageError
 from turnfold.engine.events import Event
-from turnfold.engine.jsontext import dump
-from turnfold.engine.review.moments import Moment
-from turnfold.engine.review.timeline import entries
+from turnfold.engine.history.jsontext import dump
+from turnfold.engine.inspection.moments import Moment
+from turnfold.engine.inspection.timeline import entries
+from turnfold.engine.log.codec import converter
 from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.updates import ReasoningDelta, TextDelta
 from turnfold.replay.reading import paced, read_log, request_at, state_at, verify

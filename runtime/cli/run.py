@@ -5,7 +5,7 @@ import shlex
 import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
@@ -13,8 +13,9 @@ from turnfold.blocking import BlockingSession, open_session
 from turnfold.cli.live_output import LiveOutput, live_output
 from turnfold.cli.talking import Exit, converse, take_turn
 from turnfold.cli.tool_file import load_tools
+from turnfold.engine.dialects import DIALECTS
 from turnfold.engine.errors import UsageError
-from turnfold.engine.jsontext import DialectName, parse
+from turnfold.engine.history.jsontext import parse
 from turnfold.engine.settings import RetryPolicy, Settings
 from turnfold.stores import MemoryStore, open_store
 
@@ -28,7 +29,7 @@ _DEFAULTS = Settings()
 @click.argument("prompt", required=False)
 @click.option("-m", "--model", help="Needed for a new session.")
 @click.option("--url", help="The endpoint's full URL. Default: the session's own, or OpenAI's.")
-@click.option("--dialect", type=click.Choice(get_args(DialectName)), help="Default: by the URL.")
+@click.option("--dialect", type=click.Choice(tuple(DIALECTS)), help="Default: by the URL.")
 @click.option(
     "--api-key-env",
     metavar="NAME",

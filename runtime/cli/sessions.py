@@ -4,16 +4,17 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
 
 import click
 from attrs import asdict
 
 from turnfold.cli import looking
 from turnfold.cli.looking import one_line
+from turnfold.engine.dialects import DIALECTS
 from turnfold.engine.errors import UsageError
-from turnfold.engine.jsontext import DialectName, dump
-from turnfold.engine.review.overview import Overview
+from turnfold.engine.history.jsontext import dump
+from turnfold.engine.inspection.overview import Overview
+from turnfold.engine.settings import DialectName
 from turnfold.replay.reading import list_sessions, read_log
 from turnfold.replay.writing import export, fork, import_transcript
 
@@ -80,7 +81,7 @@ def export_command(
 @click.argument("file")
 @looking.store_argument
 @looking.session_argument
-@click.option("--dialect", type=click.Choice(get_args(DialectName)), help="Default: detected.")
+@click.option("--dialect", type=click.Choice(tuple(DIALECTS)), help="Default: detected.")
 @click.option("--model", help="Default: the one that FILE names, if any.")
 @click.option("--session", "chosen", metavar="ID", help="Which one, if FILE holds several.")
 def import_command(

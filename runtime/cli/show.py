@@ -8,8 +8,8 @@ from attrs import asdict
 
 from turnfold.cli import looking
 from turnfold.engine.errors import UsageError
-from turnfold.engine.jsontext import dump
-from turnfold.engine.review.timeline import timeline
+from turnfold.engine.history.jsontext import dump
+from turnfold.engine.inspection.timeline import timeline
 from turnfold.replay.reading import read_log
 from turnfold.replay.report import to_html
 

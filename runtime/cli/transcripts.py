@@ -4,14 +4,15 @@ import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
 from turnfold.cli.terminal import printable
+from turnfold.engine.dialects import DIALECTS
 from turnfold.engine.errors import TranscriptError, UsageError
-from turnfold.engine.jsontext import DialectName
 from turnfold.engine.pairing import without_reasoning
+from turnfold.engine.settings import DialectName
 from turnfold.stores.transcripts import SeveralSessions, Transcript, openworker
 from turnfold.stores.transcripts.loading import read_path, read_stream
 from turnfold.stores.transcripts.rendering import as_json_lines, rewrite
@@ -19,9 +20,7 @@ from turnfold.stores.transcripts.saving import back_up, write_atomically
 
 _SOUND, _FAULTY, _UNREADABLE = 0, 1, 2
 
-_dialect = click.option(
-    "--dialect", type=click.Choice(get_args(DialectName)), help="Default: detected."
-)
+_dialect = click.option("--dialect", type=click.Choice(tuple(DIALECTS)), help="Default: detected.")
 _session = click.option(
     "--session", metavar="ID", help="One session of an OpenWorker folder or an agents database."
 )

@@ -3,9 +3,9 @@
 `read_log` gives a session's events, and most other functions here take those.
 """
 
-from turnfold.engine.review.overview import Overview
-from turnfold.engine.review.timeline import Entry, timeline
-from turnfold.engine.review.verification import Divergence
+from turnfold.engine.inspection.overview import Overview
+from turnfold.engine.inspection.timeline import Entry, timeline
+from turnfold.engine.inspection.verification import Divergence
 from turnfold.replay.reading import (
     list_sessions,
     play,

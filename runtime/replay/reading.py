@@ -10,15 +10,15 @@ from itertools import islice
 from os import PathLike
 from typing import TYPE_CHECKING, TypeAlias
 
-from turnfold.engine.codec import decode_log
 from turnfold.engine.errors import LogDamaged, TurnfoldError, UsageError
 from turnfold.engine.events import Event, RequestSent, SteerSent
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
+from turnfold.engine.inspection import verification
+from turnfold.engine.inspection.moments import Moment, moments
+from turnfold.engine.inspection.overview import Overview, overview
+from turnfold.engine.inspection.verification import Divergence
+from turnfold.engine.log.codec import decode_log
 from turnfold.engine.reducer import fold
-from turnfold.engine.review import verification
-from turnfold.engine.review.moments import Moment, moments
-from turnfold.engine.review.overview import Overview, overview
-from turnfold.engine.review.verification import Divergence
 from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.state import State
 from turnfold.engine.updates import Update
@@ -142,7 +142,7 @@ def replay_transport(
     and removes what may differ, such as a date. Where the recording was cancelled or steered, it
     waits `patience` seconds for the same to happen.
     """
-    from turnfold.engine.review.exchanges import exchanges
+    from turnfold.engine.inspection.exchanges import exchanges
     from turnfold.transports.replay import ReplayTransport
 
     def prepared(request: Item) -> Item:

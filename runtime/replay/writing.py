@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from attrs import evolve
 
 from turnfold.engine import asking, pairing
-from turnfold.engine.codec import encode
 from turnfold.engine.dialects.registry import WIRES
 from turnfold.engine.errors import TranscriptError, UsageError
 from turnfold.engine.events import Event, Forked
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
+from turnfold.engine.log.codec import encode
 from turnfold.engine.reducer import fold
 from turnfold.engine.settings import Route, Settings
 from turnfold.engine.state import State

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
 from turnfold.testing.dialect import (
     CREATED_AT,
     Draft,

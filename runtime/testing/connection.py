@@ -5,7 +5,8 @@ import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 
-from turnfold.engine.jsontext import Item, dump, parse
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import dump, parse
 from turnfold.testing.core import Core, Parent
 from turnfold.testing.dialect import Draft, Frame, Invalid
 from turnfold.testing.faults import AgeLimit, Drop, Error, Refuse

@@ -7,7 +7,9 @@ from typing import Literal
 
 from attrs import define, field, frozen
 
-from turnfold.engine.jsontext import DialectName, Item, dump
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import dump
+from turnfold.engine.settings import DialectName
 from turnfold.testing import chat, messages, messages_rules, responses
 from turnfold.testing.dialect import Dialect, Invalid
 from turnfold.testing.faults import Error, Fault, HandshakeFault, Refuse

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from attrs import Factory, define
 
-from turnfold.engine.jsontext import Item, dump
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import dump
 from turnfold.testing.faults import Error, Fault, Mark
 from turnfold.testing.request import Request, Said
 from turnfold.testing.steps import Call, Incomplete, Part, Say, Step

@@ -10,7 +10,7 @@ import anyio.from_thread
 import anyio.lowlevel
 
 from turnfold.engine.close import HINT_HEADERS, Close
-from turnfold.engine.jsontext import DialectName
+from turnfold.engine.settings import DialectName
 from turnfold.testing.connection import Connection
 from turnfold.testing.core import PATHS, Core
 from turnfold.testing.faults import DeadPeer, Drop, Refuse, Stall

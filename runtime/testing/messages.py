@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from turnfold.engine.jsontext import Item, parse
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import parse
 from turnfold.testing.dialect import Draft, Piece, content_of, sign, split, text_of
 from turnfold.testing.faults import Error, Mark
 from turnfold.testing.request import Result, Said

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from itertools import groupby, takewhile
 
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
 from turnfold.testing.dialect import Invalid, forged
 from turnfold.testing.messages import blocks_of
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from attrs import evolve, frozen
 
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
 from turnfold.testing import recorded, responses
 from turnfold.testing.core import DIALECTS, parent_not_found, refusal
 from turnfold.testing.dialect import Draft, Frame, Piece

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Literal, Self
 
 from turnfold.engine.errors import UsageError
-from turnfold.engine.jsontext import DialectName
+from turnfold.engine.settings import DialectName
 from turnfold.testing.connection import Connection
 from turnfold.testing.core import PATHS, Core, Options
 from turnfold.testing.faults import Drop, Fault, HandshakeFault

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from turnfold.engine.jsontext import Item, dump, parse
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import dump, parse
 from turnfold.testing import chat
 from turnfold.testing.dialect import Draft, Frame, Piece
 from turnfold.testing.steps import Frames

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from turnfold.engine.errors import SessionNotFound, UsageError
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
 from turnfold.opening import open_session
 from turnfold.replay.reading import read_log, replay_transport
 from turnfold.session import Session

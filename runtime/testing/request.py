@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from attrs import field, frozen
 
-from turnfold.engine.jsontext import DialectName, Item
+from turnfold.engine.history.items import Item
+from turnfold.engine.settings import DialectName
 
 Route: TypeAlias = Literal["websocket", "http"]
 

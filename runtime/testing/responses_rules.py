@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from attrs import Factory, define
 
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
 from turnfold.testing.dialect import Invalid, check_length, forged, needs_reasoning, require
 
 _CALLS = {

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
 from turnfold.testing import responses
 from turnfold.testing.dialect import Draft
 

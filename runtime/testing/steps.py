@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from attrs import field, frozen
 
 from turnfold.engine.errors import UsageError
-from turnfold.engine.jsontext import check_depth, dump
+from turnfold.engine.history.jsontext import check_depth, dump
 from turnfold.testing.value import Value
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from attrs import frozen
 
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
 from turnfold.stores.transcripts.source import Numbered, Source, ancestry, expect, text_or_none
 
 _BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation")

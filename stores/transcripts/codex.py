@@ -1,6 +1,6 @@
 """Codex rollouts: Responses items among records of other kinds."""
 
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
 from turnfold.stores.transcripts.source import Numbered, Source, expect, text_or_none
 
 _RECORDS = ("session_meta", "response_item", "turn_context", "event_msg", "compacted")

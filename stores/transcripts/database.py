@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from turnfold.engine.errors import TranscriptError
-from turnfold.engine.jsontext import parse
+from turnfold.engine.history.jsontext import parse
 from turnfold.stores.transcripts.source import BadLine
 
 MAGIC = b"SQLite format 3\0"

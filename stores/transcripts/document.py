@@ -8,7 +8,8 @@ from typing import Any
 
 from attrs import frozen
 
-from turnfold.engine.jsontext import MAX_DEPTH, Item, check_depth
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import MAX_DEPTH, check_depth
 from turnfold.stores.transcripts.source import BadLine, Numbered
 
 _decode = json.JSONDecoder().raw_decode

@@ -5,14 +5,16 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, get_args
+from typing import IO
 
 from attrs import evolve, field, frozen
 
+from turnfold.engine.dialects import DIALECTS
 from turnfold.engine.errors import TranscriptError
-from turnfold.engine.jsontext import DialectName, Item
+from turnfold.engine.history.items import Item
 from turnfold.engine.pairing import Change, detect, repair
-from turnfold.engine.pairing.survey import BadMessage
+from turnfold.engine.pairing.validation import BadMessage
+from turnfold.engine.settings import DialectName
 from turnfold.stores.transcripts import claude_code, codex, database, openai_agents, openworker, pi
 from turnfold.stores.transcripts.document import Document, history_field, parse_document
 from turnfold.stores.transcripts.source import BadLine, Source, choose_session, text_or_none
@@ -191,7 +193,7 @@ def _repaired(
     except BadMessage as error:
         raise BadLine(lines[error.position], error.cause) from None
     ambiguous = known is None and any(
-        repair(messages, other).messages != repaired.messages for other in get_args(DialectName)
+        repair(messages, other).messages != repaired.messages for other in tuple(DIALECTS)
     )
     changes = repaired.changes
     if document and document.torn:

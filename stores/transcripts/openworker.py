@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
 from turnfold.stores.transcripts.database import has_table, parse_cell, read_only
 from turnfold.stores.transcripts.source import Numbered, Source, expect, text_or_none
 

@@ -1,6 +1,7 @@
 """pi and OpenClaw sessions: a tree of entries, with messages in a form of pi's own."""
 
-from turnfold.engine.jsontext import DialectName, Item
+from turnfold.engine.history.items import Item
+from turnfold.engine.settings import DialectName
 from turnfold.stores.transcripts.pi_messages import dialect_of, translate
 from turnfold.stores.transcripts.source import (
     BadLine,

@@ -1,7 +1,9 @@
 """pi's messages, written as a provider takes them."""
 
-from turnfold.engine.jsontext import DialectName, Item, dump, parse
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import dump, parse
 from turnfold.engine.pairing import ToolCall, answer
+from turnfold.engine.settings import DialectName
 from turnfold.stores.transcripts.source import expect
 
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections import deque
 
-from turnfold.engine.jsontext import Item
+from turnfold.engine.history.items import Item
 from turnfold.stores.transcripts.document import Document
 from turnfold.stores.transcripts.openworker import is_notice
 

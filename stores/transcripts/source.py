@@ -5,7 +5,8 @@ from typing import Any, TypeAlias, TypeVar
 from attrs import frozen
 
 from turnfold.engine.errors import TranscriptError
-from turnfold.engine.jsontext import DialectName, Item
+from turnfold.engine.history.items import Item
+from turnfold.engine.settings import DialectName
 
 _T = TypeVar("_T")
 _KINDS = {dict: "an object", list: "a list", str: "text", int: "a whole number"}

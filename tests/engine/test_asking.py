@@ -4,7 +4,7 @@ from types import MappingProxyType
 import pytest
 from attrs import evolve
 
-from tests.engine.play import (
+from support.play import (
     GO,
     HI,
     Play,
@@ -191,8 +191,8 @@ def test_a_tool_is_needed_only_for_a_call_that_would_run():
     assert asking.resume(imported) == events.TurnResumed()
     assert "has to run 'missing'" in refusal(asking.resume, imported, run_open_calls=True)
     started = without_tools(calling("plain").crash())
-    doomed = asked().add(events.Received(1, texts(completed("r1", call("missing"))))).crash().state
-    for state in (started, doomed):
+    skipped = asked().add(events.Received(1, texts(completed("r1", call("missing"))))).crash().state
+    for state in (started, skipped):
         assert asking.resume(state, run_open_calls=True) == events.TurnResumed(True)
 
 

@@ -1,6 +1,6 @@
 from hashlib import sha256
 
-from tests.engine.play import GO, HI, Play, answered, asked, call, calling, completed, output, user
+from support.play import GO, HI, Play, answered, asked, call, calling, completed, output, user
 from turnfold.engine import State, ToolSpec, decide
 from turnfold.engine.events import Dialing, HungUp, RequestSent
 

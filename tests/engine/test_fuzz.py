@@ -8,9 +8,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from tests.engine import test_anthropic_wire as anthropic
-from tests.engine import test_chat_wire as chat
-from tests.engine.play import (
+from support.play import (
     GO,
     HI,
     THOUGHT,
@@ -23,13 +21,15 @@ from tests.engine.play import (
     error,
     incomplete,
 )
+from tests.engine import test_anthropic_wire as anthropic
+from tests.engine import test_chat_wire as chat
 from turnfold.engine import State, decide, decode, encode, events, fold, reduce
 from turnfold.engine.checksum import seal
-from turnfold.engine.codec import to_data
 from turnfold.engine.errors import TurnfoldError
-from turnfold.engine.review.timeline import timeline
-from turnfold.engine.review.verification import verify
-from turnfold.engine.snapshots import freeze, thaw
+from turnfold.engine.inspection.timeline import timeline
+from turnfold.engine.inspection.verification import verify
+from turnfold.engine.log.codec import to_data
+from turnfold.engine.log.snapshots import freeze, thaw
 
 fuzz = settings(
     derandomize=True,

@@ -4,18 +4,17 @@ from collections.abc import Iterable
 from operator import is_
 from typing import Any
 
-from turnfold.engine.dialects.anthropic.pairing_blocks import (
+from turnfold.engine.dialects.anthropic.scan import (
     SERVER_CALLS,
     blocks_of,
     flaw,
     is_blank,
     mend_call,
 )
-from turnfold.engine.dialects.anthropic.pairing_scan import scan as scan
-from turnfold.engine.jsontext import Item
-from turnfold.engine.pairing.calls import ToolCall
-from turnfold.engine.pairing.mending import CallIds, ignore
-from turnfold.engine.pairing.values import as_text, joined
+from turnfold.engine.dialects.anthropic.scan import scan as scan
+from turnfold.engine.history.items import Item
+from turnfold.engine.pairing.mending import CallIds, as_text, ignore, joined
+from turnfold.engine.results import ToolCall
 
 
 def admit(output: list[Item]) -> tuple[list[Item], tuple[ToolCall, ...]]:

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
-from turnfold.engine.history import sendable
-from turnfold.engine.jsontext import Item, parse
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import parse, sendable
 
 
 class Calls:

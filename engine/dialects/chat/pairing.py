@@ -3,11 +3,18 @@
 from collections.abc import Iterable
 from typing import Any
 
-from turnfold.engine.jsontext import Item
-from turnfold.engine.pairing.calls import ToolCall
+from turnfold.engine.history.items import Item
 from turnfold.engine.pairing.ledger import Block, Ledger
-from turnfold.engine.pairing.mending import CallIds, Note, ignore, mend_function
-from turnfold.engine.pairing.values import as_text, joined, without
+from turnfold.engine.pairing.mending import (
+    CallIds,
+    Note,
+    as_text,
+    ignore,
+    joined,
+    mend_function,
+    without,
+)
+from turnfold.engine.results import ToolCall
 
 _LONGEST_ID = 40
 # OpenRouter makes longer ids from the tool's name, and ties Gemini's signatures to them.

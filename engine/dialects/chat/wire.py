@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from turnfold.engine import pairing
 from turnfold.engine.dialects.chat.fragments import Calls, ReasoningDetails
-from turnfold.engine.dialects.wire import (
+from turnfold.engine.dialects.protocol import (
     Assembled,
     Ended,
     Errored,
@@ -17,10 +17,9 @@ from turnfold.engine.dialects.wire import (
     expect,
     parts_of,
 )
-from turnfold.engine.history import sendable
-from turnfold.engine.jsontext import Item, parse
-from turnfold.engine.pairing.calls import ToolCall
-from turnfold.engine.results import Image, Response, Result, Usage
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import parse, sendable
+from turnfold.engine.results import Image, Response, Result, ToolCall, Usage
 from turnfold.engine.settings import Route, Settings
 from turnfold.engine.updates import ReasoningDelta
 

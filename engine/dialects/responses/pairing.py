@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from turnfold.engine.dialects.responses.pairing_items import (
+from turnfold.engine.dialects.responses.items import (
     OUTPUT_OF,
     OUTPUTS,
     answered_id,
@@ -13,16 +13,15 @@ from turnfold.engine.dialects.responses.pairing_items import (
     mend_call,
     needs_reasoning,
 )
-from turnfold.engine.dialects.responses.pairing_outputs import addressed as addressed
-from turnfold.engine.dialects.responses.pairing_outputs import content as content
-from turnfold.engine.dialects.responses.pairing_outputs import describe as describe
-from turnfold.engine.dialects.responses.pairing_outputs import merged as merged
-from turnfold.engine.dialects.responses.pairing_outputs import result as result
-from turnfold.engine.dialects.responses.pairing_scan import scan as scan
-from turnfold.engine.jsontext import Item
-from turnfold.engine.pairing.calls import ToolCall
-from turnfold.engine.pairing.mending import CallIds, ignore
-from turnfold.engine.pairing.values import as_text, without
+from turnfold.engine.dialects.responses.items import addressed as addressed
+from turnfold.engine.dialects.responses.items import content as content
+from turnfold.engine.dialects.responses.items import describe as describe
+from turnfold.engine.dialects.responses.items import merged as merged
+from turnfold.engine.dialects.responses.items import result as result
+from turnfold.engine.dialects.responses.scan import scan as scan
+from turnfold.engine.history.items import Item
+from turnfold.engine.pairing.mending import CallIds, as_text, ignore, without
+from turnfold.engine.results import ToolCall
 
 
 def admit(output: list[Item]) -> tuple[list[Item], tuple[ToolCall, ...]]:

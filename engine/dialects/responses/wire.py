@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from turnfold.engine import pairing
-from turnfold.engine.dialects.wire import (
+from turnfold.engine.dialects.protocol import (
     Assembled,
     Begun,
     Ended,
@@ -16,10 +16,9 @@ from turnfold.engine.dialects.wire import (
     count,
     expect,
 )
-from turnfold.engine.history import sendable
-from turnfold.engine.jsontext import Item, parse
-from turnfold.engine.pairing.calls import ToolCall
-from turnfold.engine.results import Image, Response, Result, Usage
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import parse, sendable
+from turnfold.engine.results import Image, Response, Result, ToolCall, Usage
 from turnfold.engine.settings import Route, Settings
 from turnfold.engine.updates import ReasoningDelta
 

@@ -8,9 +8,10 @@ from string import Template
 
 from turnfold.engine.errors import LogDamaged
 from turnfold.engine.events import Event
-from turnfold.engine.jsontext import Item, dump
-from turnfold.engine.review.moments import moments
-from turnfold.engine.review.timeline import entries
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import dump
+from turnfold.engine.inspection.moments import moments
+from turnfold.engine.inspection.timeline import entries
 from turnfold.engine.state import State
 from turnfold.replay.report.patches import patches
 

@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from turnfold.engine.codec import converter
-from turnfold.engine.history import History
-from turnfold.engine.rope import Rope
+from turnfold.engine.history.items import History
+from turnfold.engine.history.rope import Rope
+from turnfold.engine.log.codec import converter
 from turnfold.engine.state import State
 
 Path: TypeAlias = tuple[str | int, ...]

@@ -1,0 +1,1 @@
+"""The items that the model sees, and the JSON that they are kept as."""

@@ -1,0 +1,54 @@
+"""The items that the model sees."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias, overload
+
+from attrs import Factory, frozen
+
+from turnfold.engine.history.jsontext import sendable
+from turnfold.engine.history.rope import Rope
+
+Item: TypeAlias = dict[str, Any]
+"""One message or item of a history, in its provider's own form."""
+
+
+@frozen(repr=False)
+class History(Sequence[Item]):
+    """The provider's own items, each kept as JSON text.
+
+    Text cannot be changed from outside, and goes into requests and snapshots as it is.
+    Reading an item parses a fresh copy.
+    """
+
+    texts: Rope = Factory(Rope)
+    size: int = 0
+    """The length of all the texts together."""
+
+    def plus(self, items: Iterable[Item]) -> "History":
+        """This history with `items` at its end."""
+        return self.plus_texts([sendable(item) for item in items])
+
+    def plus_texts(self, texts: Sequence[str]) -> "History":
+        """Like `plus`, for items that are JSON already."""
+        return History(self.texts.plus(texts), self.size + sum(map(len, texts)))
+
+    @overload
+    def __getitem__(self, index: int) -> Item: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Item]: ...
+    def __getitem__(self, index: int | slice) -> Item | list[Item]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        item: Item = json.loads(self.texts[index])
+        return item
+
+    def __iter__(self) -> Iterator[Item]:
+        for chunk in (*self.texts.chunks, self.texts.tail):
+            yield from json.loads(f"[{','.join(chunk)}]")
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __repr__(self) -> str:
+        return f"History({list(self)!r})"

@@ -1,0 +1,83 @@
+"""Why the engine decided as it did, in words."""
+
+from turnfold.engine.events import CloseReason, Dialing, Ending, HangUpReason, RequestSent
+from turnfold.engine.inspection.moments import Moment
+from turnfold.engine.policy.recovery import TIMEOUTS
+from turnfold.engine.policy.remedies import Remedy
+from turnfold.engine.state import Call, State
+
+FOR_HANGING_UP: dict[HangUpReason, str] = {
+    **TIMEOUTS,
+    "failure": "a connection is not trusted after an error",
+    "rotation": "it is older than rotate_after",
+    "cancelled": "only closing it stops a response",
+    "history_changed": "the response in flight was built on the old history",
+    "steer_in_doubt": "the server may or may not hold a steer",
+    "response_over": "its one response is over",
+    "stopped": "the session is closing",
+}
+
+FOR_A_PLACEHOLDER: dict[CloseReason, str] = {
+    "not_run": "the turn was interrupted before it ran",
+    "cut_short": "the response was cut short inside it",
+    "no_such_tool": "there is no tool of that name",
+    "unknown": "it may have run already, and is not run twice",
+    "timeout": "it passed its timeout",
+}
+
+_FOR_ENDING: dict[Ending, str] = {
+    "completed": "the model replied, and no call is open",
+    "incomplete": "the model stopped early",
+    "paused": "only the host can answer the open calls",
+}
+
+_REMEDIES: dict[Remedy, str] = {
+    "resend": "the whole history goes again at once",
+    "rotate": "a new socket is taken at once",
+    "refresh_key": "a fresh key is tried",
+    "drop_reasoning": "the request goes again without reasoning",
+    "repair": "the request goes again after repair",
+    "use_http": "HTTP stands in for the socket",
+}
+
+
+def for_dialing(state: State, event: Dialing) -> str:
+    """Why a connection was opened, and by that route."""
+    if event.route != state.settings.route:
+        return _REMEDIES["use_http"]
+    if state.connection.retry_at is not None:
+        return f"the wait before retry {state.connection.retries} is over"
+    purpose = "a warm-up" if state.warming_up else "a request"
+    return f"{purpose} is due, and no connection is open"
+
+
+def for_sending(state: State, event: RequestSent) -> str:
+    """Why a request holds the items that it does."""
+    if event.parent:
+        return f"this socket remembers the rest as {event.parent}"
+    if state.connection.route == "http":
+        return "each HTTP request stands alone"
+    return "this socket holds nothing to build on"
+
+
+def for_running(call: Call) -> str:
+    """Why a tool may run."""
+    if call.status == "unknown":
+        return "its outcome was unknown, and it is idempotent"
+    return "the host approved it" if call.approved else "the model called it in a finished response"
+
+
+def for_ending(after: State, status: Ending) -> str:
+    """Why a turn is over."""
+    return _FOR_ENDING.get(status) or str(after.turn.failure)
+
+
+def after_failure(moment: Moment) -> str:
+    """What the engine chose to do about a failure."""
+    state, connection = moment.after, moment.after.connection
+    if moment.remedy:
+        return _REMEDIES[moment.remedy]
+    if connection.retry_at is not None:
+        budget, wait = state.settings.retry.max_retries, connection.retry_at - state.at
+        return f"retry {connection.retries} of {budget} follows in {wait:.2f} s"
+    return "no retry follows" if state.turn.failure else "no turn was waiting for it"

@@ -1,0 +1,1 @@
+"""How events and states are stored as text."""

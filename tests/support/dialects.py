@@ -1,0 +1,38 @@
+"""What the tests of the three dialects share."""
+
+import json
+
+from support.play import GO, texts
+from turnfold.engine import Settings, ToolSpec
+from turnfold.engine.dialects.protocol import Mark
+from turnfold.engine.pairing import ToolCall
+from turnfold.engine.results import Image, Result
+
+SCHEMA = {"type": "object", "required": ["n"]}
+HOSTED = {"type": "web_search"}
+FULL = {
+    "instructions": "Be brief.",
+    "tools": (ToolSpec("step", "Do a step.", SCHEMA),),
+    "hosted_tools": (HOSTED,),
+    "output_schema": SCHEMA,
+}
+FILE = {"type": "file"}
+RESULTS = [
+    (ToolCall("function", "a", "f", "{}"), Result("Failed.", is_error=True)),
+    (ToolCall("function", "b", "f", "{}"), Result("Look.", images=(Image("image/png", "AA"),))),
+    (ToolCall("function", "c", "f", "{}"), Result(" ", parts=(FILE,))),
+]
+
+
+def request(wire, route="http", extra=None, **settings):
+    return json.loads(wire.request(Settings("m", **settings), route, texts(GO, GO), extra or {}))
+
+
+def read(wire, frame):
+    return list(wire.read(*texts(frame)))
+
+
+def assemble(wire, *frames):
+    """The response, from those frames that the dialect asks to keep."""
+    kept = [json.loads(text) for text in texts(*frames) if Mark.KEEP in wire.read(text)]
+    return wire.assemble(iter(kept), frames[-1])
