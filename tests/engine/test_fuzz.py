@@ -21,8 +21,8 @@ from support.play import (
     error,
     incomplete,
 )
-from tests.engine import test_anthropic_wire as anthropic
-from tests.engine import test_chat_wire as chat
+from tests.engine.dialects import test_anthropic as anthropic
+from tests.engine.dialects import test_chat as chat
 from turnfold.engine import State, decide, decode, encode, events, fold, reduce
 from turnfold.engine.checksum import seal
 from turnfold.engine.errors import TurnfoldError
