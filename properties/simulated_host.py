@@ -10,14 +10,14 @@ from typing import Any
 import anyio
 from attrs import Factory, define, evolve
 
+from turnfold.driver.tool_runner import current_call
 from turnfold.engine.errors import UsageError
 from turnfold.engine.results import Result
 from turnfold.engine.updates import CallFinished, Discard, ResponseFinished, TextDelta
 from turnfold.errors import TurnFailed
 from turnfold.properties.schedules import Act, Chore, Idle, Resume, Send
 from turnfold.session import Session
-from turnfold.tool_runner import current_call
-from turnfold.tools import Tool, external_tool, tool
+from turnfold.tools.definitions import Tool, external_tool, tool
 
 
 @define

@@ -24,7 +24,7 @@ from turnfold.properties.schedules import Schedule
 from turnfold.properties.simulated_host import DEFAULT_TOOLS, SimulatedHost, Witness
 from turnfold.stores import MemoryStore, Store
 from turnfold.testing import Say, SimulatedProvider
-from turnfold.tools import Tool
+from turnfold.tools.definitions import Tool
 from turnfold.transports import Transport
 
 _A_WEEK = 7 * 24 * 3600

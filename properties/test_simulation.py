@@ -30,7 +30,7 @@ def test_any_schedule_is_survived(schedule):
 @given(fault_schedules())
 def test_any_schedule_is_survived_when_every_read_waits_for_the_log(schedule):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("turnfold.journal._MOST_UNWRITTEN", -1)
+        patch.setattr("turnfold.driver.journal._MOST_UNWRITTEN", -1)
         simulate(schedule)
 
 
@@ -84,12 +84,12 @@ class TestTheChecksCanFail:
     """Each breaks the product in one way, and expects the simulation to notice."""
 
     def test_a_tool_start_that_is_not_synced(self, monkeypatch):
-        monkeypatch.setattr("turnfold.driver.DURABLE", events.DURABLE - {events.ToolStarted})
+        monkeypatch.setattr("turnfold.driver.loop.DURABLE", events.DURABLE - {events.ToolStarted})
         with pytest.raises(AssertionError, match="is not in the log"):
             simulate(Schedule(steps=(CHARGE,), disk=(Crash(4),)))
 
     def test_input_that_is_not_synced(self, monkeypatch):
-        monkeypatch.setattr("turnfold.driver.DURABLE", frozenset())
+        monkeypatch.setattr("turnfold.driver.loop.DURABLE", frozenset())
         with pytest.raises(AssertionError, match="was acknowledged"):
             simulate(Schedule(disk=(Crash(3),)))
 

@@ -1,6 +1,8 @@
 """The names that `turnfold` exports."""
 
 from turnfold.connection import Connection, open_connection
+from turnfold.driver.readers import Stream
+from turnfold.driver.tool_runner import current_call
 from turnfold.engine.dialects.errors import error_details
 from turnfold.engine.errors import (
     FormatTooNew,
@@ -40,11 +42,9 @@ from turnfold.errors import (
     TurnFailed,
 )
 from turnfold.opening import open_session
-from turnfold.readers import Stream
 from turnfold.session import Session
 from turnfold.stores.transcripts import load_transcript
-from turnfold.tool_runner import current_call
-from turnfold.tools import Tool, external_tool, tool
+from turnfold.tools.definitions import Tool, external_tool, tool
 from turnfold.transports import Tls
 
 __all__ = [

@@ -10,13 +10,13 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
+from turnfold.driver.listeners import Listener
+from turnfold.driver.readers import Stream
 from turnfold.engine.asking import UserInput
 from turnfold.engine.errors import SessionClosed
 from turnfold.engine.state import Call, State
 from turnfold.engine.updates import Reply, Update
-from turnfold.listeners import Listener
 from turnfold.opening import open_session as open_async_session
-from turnfold.readers import Stream
 from turnfold.session import Session
 
 __all__ = ["BlockingSession", "BlockingStream", "open_session"]

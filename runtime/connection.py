@@ -5,7 +5,11 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from turnfold.driver import Driver
+from turnfold.driver.links import Links
+from turnfold.driver.listeners import logger
+from turnfold.driver.loop import Driver
+from turnfold.driver.routes import Routes
+from turnfold.driver.tool_tasks import ToolTasks
 from turnfold.engine import standalone
 from turnfold.engine.close import Close
 from turnfold.engine.commands import Action, Dial
@@ -19,11 +23,7 @@ from turnfold.engine.settings import RetryPolicy, Settings
 from turnfold.engine.standalone import Notice, StandaloneState
 from turnfold.engine.updates import ConnectionChanged
 from turnfold.errors import error_for
-from turnfold.links import Links
-from turnfold.listeners import logger
-from turnfold.routes import Routes
 from turnfold.tasks import Tasks
-from turnfold.tool_tasks import ToolTasks
 from turnfold.transports import DEFAULT_URL, Endpoint, LinkClosed, Transport
 from turnfold.transports.endpoint import ApiKey
 

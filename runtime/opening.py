@@ -10,15 +10,15 @@ from typing import Any, Literal
 
 from attrs import evolve
 
+from turnfold.driver.journal import Journal
+from turnfold.driver.listeners import Listener
+from turnfold.driver.routes import Routes
+from turnfold.driver.session_host import SessionHost
 from turnfold.engine import asking
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Imported
 from turnfold.engine.settings import DialectName, RetryPolicy, Settings
-from turnfold.hosting import SessionHost
-from turnfold.journal import Journal
-from turnfold.listeners import Listener
-from turnfold.options import Setup, ToolLike
-from turnfold.routes import ENDPOINT_OPTIONS, Routes
+from turnfold.options import ENDPOINT_OPTIONS, Setup, ToolLike
 from turnfold.session import Session
 from turnfold.stores import MemoryStore, Store, open_store
 from turnfold.transports import DEFAULT_URL, Endpoint, Tls, Transport

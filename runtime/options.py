@@ -3,19 +3,21 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from attrs import Factory, evolve, frozen
+from attrs import Factory, evolve, fields, frozen
 
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.jsontext import plain
 from turnfold.engine.settings import RetryPolicy, Settings
-from turnfold.routes import ENDPOINT_OPTIONS
-from turnfold.tools import Prepared, Tool, prepare
+from turnfold.tools.definitions import Prepared, Tool, prepare
+from turnfold.transports import Endpoint
 from turnfold.withholding import Secret, withhold
 
 if TYPE_CHECKING:
-    from turnfold.schemas import Shape
+    from turnfold.tools.schemas import Shape
 
 ToolLike: TypeAlias = Tool | Callable[..., Any] | Mapping[str, Any]
+
+ENDPOINT_OPTIONS = frozenset(field.alias for field in fields(Endpoint) if field.init)
 
 _SETTINGS = frozenset(
     {
@@ -104,7 +106,7 @@ class Setup:
     def _with_output(self, kind: type | None) -> "Setup":
         if kind is None:
             return evolve(self, settings=evolve(self.settings, output_schema=None), output=None)
-        from turnfold.schemas import output_shape
+        from turnfold.tools.schemas import output_shape
 
         if not isinstance(kind, type):
             raise UsageError("output must be a pydantic model, a dataclass or a TypedDict")

@@ -7,6 +7,10 @@ from typing import Any
 import anyio.lowlevel
 from attrs import evolve
 
+from turnfold.driver.listeners import Listener
+from turnfold.driver.readers import Reader, Stream
+from turnfold.driver.session_host import SessionHost
+from turnfold.driver.tool_runner import running_call
 from turnfold.engine import asking
 from turnfold.engine.asking import UserInput
 from turnfold.engine.errors import UsageError
@@ -16,11 +20,7 @@ from turnfold.engine.state import Call, State
 from turnfold.engine.transitions import calls
 from turnfold.engine.updates import Reply
 from turnfold.errors import OutputInvalid, error_for
-from turnfold.hosting import SessionHost
-from turnfold.listeners import Listener
-from turnfold.readers import Reader, Stream
-from turnfold.rendering import to_result
-from turnfold.tool_runner import running_call
+from turnfold.tools.results import to_result
 
 
 class Session:

@@ -2,9 +2,9 @@
 
 import pytest
 
+from turnfold.driver.journal import Journal
 from turnfold.engine.inspection.verification import verify
 from turnfold.engine.log.codec import decode_log
-from turnfold.journal import Journal
 
 
 def pytest_configure(config):

@@ -61,7 +61,7 @@ async def trio_burst(this: Round, deltas: int) -> None:
 @contextmanager
 def _log(this: Round, off_loop: bool) -> Iterator[Callable[..., Awaitable[None]]]:
     """A way to append lines and sync them. turnfold's hop to a thread is the quickest we know."""
-    from turnfold.threads import Threads
+    from turnfold.driver.threads import Threads
 
     threads = Threads(1)
     with (this.folder / "log").open("ab", buffering=0) as log:

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from turnfold.engine.errors import UsageError
-from turnfold.tools import Function, Tool
+from turnfold.tools.definitions import Function, Tool
 
 
 def load_tools(path: Path) -> list[Tool | Function]:

@@ -6,7 +6,7 @@ import pytest
 
 from turnfold import UsageError
 from turnfold.cli.tool_file import load_tools
-from turnfold.tools import prepare
+from turnfold.tools.definitions import prepare
 
 SOURCE = """\
 from __future__ import annotations

@@ -9,9 +9,9 @@ from support.loops import anyio_backend as anyio_backend
 from support.loops import asyncio_only
 from support.sessions import outputs, session_with
 from turnfold import tool
+from turnfold.driver.tool_tasks import open_tool_tasks
 from turnfold.tasks import open_tasks
 from turnfold.testing import Call, Say, SimulatedProvider
-from turnfold.tool_tasks import open_tool_tasks
 
 pytestmark = pytest.mark.anyio
 

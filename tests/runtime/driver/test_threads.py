@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from support.loops import anyio_backend as anyio_backend
-from turnfold.threads import Threads
+from turnfold.driver.threads import Threads
 
 pytestmark = pytest.mark.anyio
 

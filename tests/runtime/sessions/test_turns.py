@@ -20,8 +20,8 @@ from turnfold import (
     UsageError,
     open_session,
 )
+from turnfold.driver.readers import MAX_BACKLOG
 from turnfold.engine import encode, events, fold
-from turnfold.readers import MAX_BACKLOG
 from turnfold.stores import MemoryStore
 from turnfold.testing import (
     Answer,

@@ -15,7 +15,7 @@ import trio
 from support.sessions import DIALECTS, outputs, session_with
 from turnfold import Image, Result, UsageError, current_call, tool
 from turnfold.testing import Answer, Call, Say, SimulatedProvider
-from turnfold.tools import prepare
+from turnfold.tools.definitions import prepare
 
 pytestmark = pytest.mark.trio
 

@@ -114,7 +114,7 @@ def prepare(given: Tool | Function) -> Prepared:
         schema = plain(dict(tool_.parameters), f"the schema of tool {tool_.name!r}")
         description, bind = "", partial(_bind, tool_.function, _parse_object, ())
     else:
-        from turnfold.schemas import signature_of
+        from turnfold.tools.schemas import signature_of
 
         function = tool_.function or tool_
         signature = signature_of(function, *_unwrapped(function), tool_.name)

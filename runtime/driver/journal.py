@@ -7,15 +7,15 @@ from typing import TypeVar
 import anyio
 from anyio.lowlevel import RunVar, checkpoint
 
+from turnfold.driver.listeners import logger
+from turnfold.driver.threads import Threads
 from turnfold.engine.errors import StoreError, TurnfoldError
 from turnfold.engine.events import Event
 from turnfold.engine.log import snapshots
 from turnfold.engine.log.codec import decode_log, encode
 from turnfold.engine.reducer import fold
 from turnfold.engine.state import State
-from turnfold.listeners import logger
 from turnfold.stores import Snapshot, Store, Writer
-from turnfold.threads import Threads
 
 T = TypeVar("T")
 

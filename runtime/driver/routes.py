@@ -1,11 +1,7 @@
 """The transports that a session or connection dials through."""
 
-import attrs
-
 from turnfold.engine.settings import Route
 from turnfold.transports import Endpoint, Transport, transport_for
-
-ENDPOINT_OPTIONS = frozenset(field.alias for field in attrs.fields(Endpoint) if field.init)
 
 
 class Routes:

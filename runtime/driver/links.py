@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from turnfold.driver import Driver
+from turnfold.driver.listeners import logger
+from turnfold.driver.loop import Driver
 from turnfold.engine.close import Close
 from turnfold.engine.errors import TurnfoldError
 from turnfold.engine.events import Closed, Opened, Received
-from turnfold.listeners import logger
 from turnfold.tasks import Tasks, open_tasks
 from turnfold.transports.protocol import Link, LinkClosed, Transport
 

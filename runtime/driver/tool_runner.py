@@ -10,16 +10,16 @@ from typing import Any
 import anyio
 import anyio.to_thread
 
-from turnfold.driver import Driver
+from turnfold.driver.listeners import logger
+from turnfold.driver.loop import Driver
+from turnfold.driver.tool_tasks import Scope, ToolTasks
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import ToolFinished, ToolStopped
 from turnfold.engine.results import Result
 from turnfold.engine.state import Call, State
 from turnfold.engine.transitions import calls
-from turnfold.listeners import logger
-from turnfold.rendering import to_result
-from turnfold.tool_tasks import Scope, ToolTasks
-from turnfold.tools import Prepared
+from turnfold.tools.definitions import Prepared
+from turnfold.tools.results import to_result
 
 running_call: ContextVar[Call | None] = ContextVar("turnfold_call", default=None)
 

@@ -5,21 +5,21 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import TypeAlias
 
-from turnfold.driver import Driver
+from turnfold.driver.journal import Journal
+from turnfold.driver.links import Links
+from turnfold.driver.listeners import Listener, log_event, logger
+from turnfold.driver.loop import Driver
+from turnfold.driver.readers import Reader
+from turnfold.driver.routes import Routes
+from turnfold.driver.tool_runner import ToolRunner
+from turnfold.driver.tool_tasks import ToolTasks
 from turnfold.engine import decisions, reducer
 from turnfold.engine.commands import Action, Dial, HangUp, RunTool, Send, StopTool
 from turnfold.engine.events import Event, RequestSent
 from turnfold.engine.state import State
 from turnfold.engine.updates import Update
-from turnfold.journal import Journal
-from turnfold.links import Links
-from turnfold.listeners import Listener, log_event, logger
 from turnfold.options import Setup
-from turnfold.readers import Reader
-from turnfold.routes import Routes
 from turnfold.tasks import Tasks
-from turnfold.tool_runner import ToolRunner
-from turnfold.tool_tasks import ToolTasks
 from turnfold.withholding import restore, screen
 
 Entry: TypeAlias = tuple[str, tuple[Event, State] | None]

@@ -11,13 +11,13 @@ from zlib import crc32
 import anyio
 import anyio.lowlevel
 
+from turnfold.driver.tool_tasks import ToolTasks, open_tool_tasks
 from turnfold.engine.commands import Action, Command, Wake
 from turnfold.engine.errors import SessionClosed
 from turnfold.engine.events import DURABLE, Event, Stopped, Woke
 from turnfold.engine.reducer import Position, stamp
 from turnfold.native import loop_clock, new_bell
 from turnfold.tasks import Tasks, open_tasks, reraise
-from turnfold.tool_tasks import ToolTasks, open_tool_tasks
 
 S = TypeVar("S", bound=Position)
 

@@ -1,0 +1,1 @@
+"""Carries out what the engine decides. Start reading at `loop`."""
