@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from threading import Lock
 
-from turnfold.stores import failures
+from turnfold.stores import errors
 from turnfold.stores.names import escape
 from turnfold.stores.protocol import Snapshot, Writer
 from turnfold.stores.writer import CheckedWriter
@@ -37,7 +37,7 @@ class MemoryStore:
         """The records that follow number `after`."""
         escape(session)
         if (log := self._logs.get(session)) is None:
-            raise failures.not_found(session, _PLACE)
+            raise errors.not_found(session, _PLACE)
         return iter(log[max(after, 0) :])
 
     def sessions(self) -> list[str]:
@@ -50,7 +50,7 @@ class MemoryStore:
         with self._lock:
             self._require_free(session)
             if self._logs.pop(session, None) is None:
-                raise failures.not_found(session, _PLACE)
+                raise errors.not_found(session, _PLACE)
             self._snapshots.pop(session, None)
 
     def close(self) -> None:
@@ -58,7 +58,7 @@ class MemoryStore:
 
     def _require_free(self, session: str) -> None:
         if session in self._owned:
-            raise failures.busy(session, _PLACE)
+            raise errors.busy(session, _PLACE)
 
 
 class _MemoryWriter(CheckedWriter):

@@ -20,7 +20,7 @@ from turnfold.engine.reducer import fold
 from turnfold.engine.settings import Route, Settings
 from turnfold.engine.state import State
 from turnfold.replay.reading import StoreLike, opened, read_log
-from turnfold.stores import JsonlStore, Store, failures, files
+from turnfold.stores import JsonlStore, Store, errors, files
 
 if TYPE_CHECKING:
     from turnfold.stores.transcripts import Transcript
@@ -89,7 +89,7 @@ def _create(store: Store, session: str, records: Sequence[str]) -> None:
 
 
 def _move_in(folder: Path, session: str, records: Sequence[str]) -> None:
-    with failures.reporting(folder), TemporaryDirectory(prefix=".new-", dir=folder) as staging:
+    with errors.reporting(folder), TemporaryDirectory(prefix=".new-", dir=folder) as staging:
         with closing(JsonlStore(staging).open(session)) as writer:
             writer.append(1, records, sync=True)
         for file in sorted(Path(staging).iterdir(), key=lambda file: file.suffix == ".jsonl"):

@@ -4,10 +4,10 @@ import os
 import re
 
 from turnfold.engine.errors import UsageError
-from turnfold.stores.jsonl import JsonlStore
-from turnfold.stores.postgres import PostgresStore
+from turnfold.stores.jsonl.store import JsonlStore
 from turnfold.stores.protocol import Store
-from turnfold.stores.sqlite import SqliteStore
+from turnfold.stores.sql.postgres import PostgresStore
+from turnfold.stores.sql.sqlite import SqliteStore
 
 _CHOICES = "Give a folder, a file that ends in .db, .sqlite or .sqlite3, or a postgresql:// URL."
 # One slash is enough, because `Path` turns two into one.

@@ -11,9 +11,9 @@ from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from zlib import crc32
 
-from turnfold.stores import jsonl_lines
 from turnfold.stores.files import private
-from turnfold.stores.jsonl_lines import Position
+from turnfold.stores.jsonl import lines
+from turnfold.stores.jsonl.lines import Position
 from turnfold.stores.protocol import Snapshot
 
 SUFFIX = ".snapshot"
@@ -38,7 +38,7 @@ def load(log: Path, descriptor: int) -> tuple[Position, Snapshot] | None:
             snapshot = Snapshot(seq, str(data, "ascii"))
         status = os.fstat(descriptor)
         if stamp == _stamp(status) or (
-            offset <= status.st_size and crc == jsonl_lines.checksum(descriptor, offset)
+            offset <= status.st_size and crc == lines.checksum(descriptor, offset)
         ):
             return position, snapshot
     return None

@@ -6,9 +6,10 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from turnfold.stores import files, jsonl_snapshot
-from turnfold.stores.failures import reporting
-from turnfold.stores.jsonl_lines import Position, blocks
+from turnfold.stores import files
+from turnfold.stores.errors import reporting
+from turnfold.stores.jsonl import snapshots
+from turnfold.stores.jsonl.lines import Position, blocks
 from turnfold.stores.names import escape, is_shortened
 from turnfold.stores.protocol import Snapshot
 from turnfold.stores.writer import CheckedWriter
@@ -29,7 +30,7 @@ class JsonlWriter(CheckedWriter):
         self._prepared = False
         self._name_is_durable = False
 
-        found = jsonl_snapshot.load(path, descriptor) if self._size else None
+        found = snapshots.load(path, descriptor) if self._size else None
         # The snapshot's text is held only until it is first asked for.
         self._snapshot = found[1] if found else None
         self._snapshot_at = found[0] if found else Position()
@@ -47,7 +48,7 @@ class JsonlWriter(CheckedWriter):
     def _load_snapshot(self) -> Snapshot | None:
         snapshot, self._snapshot = self._snapshot, None
         if snapshot is None and self._snapshot_at.seq:
-            _, snapshot = jsonl_snapshot.load(self._path, self._descriptor) or (None, None)
+            _, snapshot = snapshots.load(self._path, self._descriptor) or (None, None)
         return snapshot
 
     def _read(self, after: int) -> Iterator[str]:
@@ -118,13 +119,13 @@ class JsonlWriter(CheckedWriter):
     def _save_snapshot(self, snapshot: Snapshot) -> None:
         if not self._is_as_left():
             return  # The name may now be another owner's.
-        jsonl_snapshot.save(self._path, self._end, snapshot)
+        snapshots.save(self._path, self._end, snapshot)
         self._snapshot_at, self._snapshot = self._end, None
         self._vouch_for_snapshot()
 
     def _vouch_for_snapshot(self) -> None:
         if self._snapshot_at.seq and self._is_as_left() and not self._maybe_edited:
-            jsonl_snapshot.restamp(self._path, self._descriptor)
+            snapshots.restamp(self._path, self._descriptor)
             self._as_left = os.fstat(self._descriptor)
 
     def _release(self) -> None:

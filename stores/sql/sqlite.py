@@ -9,11 +9,11 @@ from itertools import chain
 from pathlib import Path
 
 from turnfold.engine.errors import StoreError
-from turnfold.stores import failures, files
+from turnfold.stores import errors, files
 from turnfold.stores.names import escape, key_of, unescape
-from turnfold.stores.pool import PAGE_SIZE, Pool, pages, shared_pool
 from turnfold.stores.protocol import Snapshot, Writer
-from turnfold.stores.sqlite_link import SqliteLink, transaction
+from turnfold.stores.sql.pool import PAGE_SIZE, Pool, pages, shared_pool
+from turnfold.stores.sql.sqlite_connection import SqliteLink, transaction
 from turnfold.stores.writer import CheckedWriter
 
 _HIGHEST_SEQ = (1 << 32) - 1
@@ -46,7 +46,7 @@ class SqliteStore:
         with link.use() as connection:
             number, last = _find(connection, key) if link.has_tables else (0, 0)
         if not last:
-            raise failures.not_found(session, self._path)
+            raise errors.not_found(session, self._path)
         return chain.from_iterable(pages(partial(self._page, number), max(after, 0)))
 
     def sessions(self) -> list[str]:
@@ -62,7 +62,7 @@ class SqliteStore:
         pool = self._join()
         with pool.reader.use():
             if not pool.reader.has_tables:
-                raise failures.not_found(session, self._path)
+                raise errors.not_found(session, self._path)
         writer = _SqliteWriter(session, pool)
         try:
             writer.delete()
@@ -95,12 +95,12 @@ class _SqliteWriter(CheckedWriter):
         self._pool = pool
         self._link = link = pool.writers[0]
         self._lock_file = Path(f"{link.path}-locks", self._key)
-        with failures.reporting(link.path):
+        with errors.reporting(link.path):
             if not self._lock_file.parent.exists():
                 with link.use(create=True):  # Nothing is put beside a file that is not ours.
                     self._lock_file.parent.mkdir(0o700, exist_ok=True)
             if (descriptor := files.lock(self._lock_file)) is None:
-                raise failures.busy(session, link.path)
+                raise errors.busy(session, link.path)
         self._descriptor = descriptor
         pool.join(self)
         try:
@@ -114,7 +114,7 @@ class _SqliteWriter(CheckedWriter):
 
     def delete(self) -> None:
         if not self._last:
-            raise failures.not_found(self._session, self._link.path)
+            raise errors.not_found(self._session, self._link.path)
         with self._use() as connection:
             self._link.set_sync(connection, True)
             with transaction(connection):

@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from turnfold.engine.errors import StoreError
-from turnfold.stores import failures, files
-from turnfold.stores.pool import Link
+from turnfold.stores import errors, files
+from turnfold.stores.sql.pool import Link
 
 _APPLICATION_ID = int.from_bytes(b"tfld")
 _LAYOUT = 1
@@ -39,7 +39,7 @@ class SqliteLink(Link):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
-        self.reporting = failures.reporting(path, sqlite3.Error)
+        self.reporting = errors.reporting(path, sqlite3.Error)
         self.file: tuple[int, int] | None = None
         self._connection: sqlite3.Connection | None = None
         self.has_tables = False
@@ -90,7 +90,7 @@ class SqliteLink(Link):
                 os.close(files.private(self.path, os.O_CREAT | os.O_EXCL))
             files.sync_folder(self.path.parent)
         if (file := self._identify()) is None:
-            raise failures.no_store(self.path)
+            raise errors.no_store(self.path)
         if Path(f"{self.path}-wal").exists():
             # Merely closing a writable connection would fold a stranger's WAL into their file.
             with closing(self._open("ro")) as connection:
@@ -128,7 +128,7 @@ class SqliteLink(Link):
             raise
         if application == _APPLICATION_ID:
             if layout > _LAYOUT:
-                raise failures.too_new(self.path, layout, _LAYOUT)
+                raise errors.too_new(self.path, layout, _LAYOUT)
             return True
         if application or layout or tables:
             raise self._not_ours("another program's SQLite database")

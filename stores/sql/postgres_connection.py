@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from turnfold.engine.errors import StoreError, UsageError
-from turnfold.stores import failures
-from turnfold.stores.pool import Link
+from turnfold.stores import errors
+from turnfold.stores.sql.pool import Link
 
 try:
     import psycopg
@@ -134,11 +134,11 @@ class Connection:
             return False
         [(layout,)] = self.execute("SELECT coalesce(max(version), 0) FROM turnfold_layout")
         if layout > _LAYOUT:
-            raise failures.too_new(self._place, layout, _LAYOUT)
+            raise errors.too_new(self._place, layout, _LAYOUT)
         return True
 
     def _reporting(self) -> AbstractContextManager[None]:
-        return failures.reporting(self._place, psycopg.Error, UnicodeError)
+        return errors.reporting(self._place, psycopg.Error, UnicodeError)
 
 
 class PostgresLink(Link):

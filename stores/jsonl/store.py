@@ -10,14 +10,15 @@ from threading import Lock
 from attrs import frozen
 
 from turnfold.engine.errors import StoreError
-from turnfold.stores import failures, files, jsonl_snapshot
-from turnfold.stores.jsonl_lines import blocks
-from turnfold.stores.jsonl_writer import ID_SUFFIX, TORN_SUFFIX, JsonlWriter
+from turnfold.stores import errors, files
+from turnfold.stores.jsonl import snapshots
+from turnfold.stores.jsonl.lines import blocks
+from turnfold.stores.jsonl.writer import ID_SUFFIX, TORN_SUFFIX, JsonlWriter
 from turnfold.stores.names import is_shortened, key_of, unescape
 from turnfold.stores.protocol import Writer
 
 _SUFFIX = ".jsonl"
-_SIDE_SUFFIXES = (jsonl_snapshot.SUFFIX, jsonl_snapshot.DRAFT_SUFFIX, TORN_SUFFIX)
+_SIDE_SUFFIXES = (snapshots.SUFFIX, snapshots.DRAFT_SUFFIX, TORN_SUFFIX)
 _MOST_BOOKMARKS = 4096
 
 
@@ -50,7 +51,7 @@ class JsonlStore:
     def open(self, session: str) -> Writer:
         """Take ownership of a session, new or old."""
         path = self._path(session)
-        with failures.reporting(self.folder):
+        with errors.reporting(self.folder):
             if not self._exists():
                 files.make_folder(self.folder)
             descriptor = self._lock(session, path)
@@ -68,23 +69,23 @@ class JsonlStore:
 
     def sessions(self) -> list[str]:
         """The ids of the sessions that have records, sorted."""
-        with failures.reporting(self.folder):
+        with errors.reporting(self.folder):
             if not self._exists():
-                raise failures.no_store(self.folder)
+                raise errors.no_store(self.folder)
             logs = [path for path in self.folder.iterdir() if path.suffix == _SUFFIX]
             return sorted(filter(None, map(_session_in, filter(_has_records, logs))))
 
     def delete(self, session: str) -> None:
         """Remove a session's log and the files beside it."""
         path = self._path(session)
-        with failures.reporting(self.folder):
+        with errors.reporting(self.folder):
             if not path.exists():
                 self._require_records(session, path)
             descriptor = self._lock(session, path)
             try:
                 if not os.fstat(descriptor).st_size:
                     path.unlink()
-                    raise failures.not_found(session, self.folder)
+                    raise errors.not_found(session, self.folder)
                 # The log goes last: it is the lock, and a delete cut short can be repeated.
                 for suffix in (*_SIDE_SUFFIXES, ID_SUFFIX, _SUFFIX):
                     path.with_suffix(suffix).unlink(missing_ok=True)
@@ -110,18 +111,18 @@ class JsonlStore:
 
     def _lock(self, session: str, path: Path) -> int:
         if (descriptor := files.lock(path)) is None:
-            raise failures.busy(session, self.folder)
+            raise errors.busy(session, self.folder)
         return descriptor
 
     def _require_records(self, session: str, path: Path) -> None:
-        with failures.reporting(self.folder):
+        with errors.reporting(self.folder):
             if not self._exists():
-                raise failures.no_store(self.folder)
+                raise errors.no_store(self.folder)
             if not _has_records(path):
-                raise failures.not_found(session, self.folder)
+                raise errors.not_found(session, self.folder)
 
     def _runs(self, path: Path, after: int) -> Iterator[list[str]]:
-        with failures.reporting(path), path.open("rb", buffering=0) as file:
+        with errors.reporting(path), path.open("rb", buffering=0) as file:
             mark = self._bookmarks.get(path)
             if mark is None or mark.seq > after or not mark.holds(file.fileno()):
                 mark = _Bookmark()

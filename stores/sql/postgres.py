@@ -16,14 +16,14 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from turnfold.engine.errors import StoreError, UsageError
-from turnfold.stores import failures
+from turnfold.stores import errors
 from turnfold.stores.names import escape, key_of, unescape
-from turnfold.stores.pool import PAGE_SIZE, Pool, pages, registry_lock, shared_pool
 from turnfold.stores.protocol import Snapshot, Writer
+from turnfold.stores.sql.pool import PAGE_SIZE, Pool, pages, registry_lock, shared_pool
 from turnfold.stores.writer import CheckedWriter
 
 if TYPE_CHECKING:
-    from turnfold.stores.postgres_link import Connection, PostgresLink
+    from turnfold.stores.sql.postgres_connection import Connection, PostgresLink
 
 # With a stray @, / or ?, part of a password could be taken for a host and be quoted in errors.
 _URL = re.compile(r"(postgres(?:ql)?://)(?:[^@/?]*@)?([^@?]*)(?:\?[^@]*)?")
@@ -74,7 +74,7 @@ class PostgresStore:
         """The records that follow number `after`."""
         number, last = self._join().reader.run(partial(_find, key_of(session)))
         if not last:
-            raise failures.not_found(session, self._place)
+            raise errors.not_found(session, self._place)
         if after >= last:
             return iter(())
         return chain.from_iterable(pages(partial(self._page, number), after))
@@ -89,11 +89,11 @@ class PostgresStore:
         """Remove a session's records and snapshot."""
         pool = self._join()
         if not pool.reader.run(lambda connection: connection.has_tables):
-            raise failures.not_found(session, self._place)
+            raise errors.not_found(session, self._place)
         writer = _PostgresWriter(session, pool, self._place)
         try:
             if not writer.delete():
-                raise failures.not_found(session, self._place)
+                raise errors.not_found(session, self._place)
         finally:
             writer.close()
 
@@ -104,7 +104,7 @@ class PostgresStore:
 
     def _join(self) -> Pool[PostgresLink]:
         if self._pool is None:
-            from turnfold.stores.postgres_link import PostgresLink
+            from turnfold.stores.sql.postgres_connection import PostgresLink
 
             link = partial(PostgresLink, self._url, self._place)
             self._pool = shared_pool(
@@ -128,7 +128,7 @@ class _PostgresWriter(CheckedWriter):
             # A connection can take its own lock twice, so a rival must ask through another.
             links = [link for link in pool.writers if self._key not in link.claims]
             if not links:
-                raise failures.busy(session, place)
+                raise errors.busy(session, place)
             self._link = min(links, key=lambda link: len(link.claims))
             self._link.claims.add(self._key)
         pool.join(self)
@@ -139,7 +139,7 @@ class _PostgresWriter(CheckedWriter):
                 if found := self._link.run(self._claim, create=True):
                     break
             else:
-                raise failures.busy(session, place)
+                raise errors.busy(session, place)
         except BaseException:
             self._release()
             raise

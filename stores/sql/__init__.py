@@ -1,0 +1,1 @@
+"""The stores that keep sessions in a database: SQLite and PostgreSQL."""
