@@ -6,7 +6,8 @@ The laws of repair are in `repair_laws`, and the contract for stores is in `stor
 from turnfold.properties.histories import corrupted_histories, sound_histories
 from turnfold.properties.laws import LOG_LAWS
 from turnfold.properties.machine import SessionMachine
-from turnfold.properties.schedules import (
+from turnfold.properties.simulation.runner import simulate
+from turnfold.properties.simulation.schedules import (
     Chore,
     Crash,
     Idle,
@@ -16,7 +17,6 @@ from turnfold.properties.schedules import (
     StoreFailure,
     fault_schedules,
 )
-from turnfold.properties.simulation import simulate
 from turnfold.properties.validity import violations
 from turnfold.properties.walks import any_events, logs
 

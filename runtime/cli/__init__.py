@@ -9,7 +9,7 @@ from turnfold.engine.errors import TurnfoldError
 # A command's module is imported only when it runs, so each starts quickly.
 _MODULES = {
     "demo": "demo",
-    "run": "run",
+    "run": "run.command",
     "check": "transcripts",
     "repair": "transcripts",
     "ls": "sessions",

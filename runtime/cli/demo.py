@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 import click
 import trio
 
-from turnfold.cli.looking import one_line, print_timeline
+from turnfold.cli.show import print_timeline
+from turnfold.cli.terminal import one_line
 from turnfold.engine.errors import SessionNotFound
 from turnfold.engine.inspection.timeline import timeline
 from turnfold.engine.settings import RetryPolicy

@@ -9,8 +9,8 @@ from typing import Any
 import click
 from attrs import asdict, evolve
 
-from turnfold.cli import looking
-from turnfold.cli.terminal import printable
+from turnfold.cli import options
+from turnfold.cli.terminal import one_line, printable, progress
 from turnfold.engine.errors import LogDamaged, UsageError
 from turnfold.engine.events import Event
 from turnfold.engine.history.jsontext import dump
@@ -25,8 +25,8 @@ _NOTED = ("user", "tool", "result", "placeholder", "discard", "failure", "repair
 
 
 @click.command("replay")
-@looking.store_argument
-@looking.session_argument
+@options.store
+@options.session
 @click.option("--speed", type=float, default=1, help="Times the recorded pace; inf never waits.")
 @click.option("--state", is_flag=True, help="Print the state, as JSON.")
 @click.option("--request", is_flag=True, help="Print the last request, exactly as it was sent.")
@@ -49,8 +49,8 @@ def replay_command(
         raise UsageError("give --state or --request, not both")
     log = read_log(store, session, until=at)
     if state or request or at:
-        with looking.progress("reading events") as counted:
-            text = (request_at if request else _state_text)(counted(log))
+        with progress("reading events", log) as events:
+            text = (request_at if request else _state_text)(events)
         click.echo(printable(text) if sys.stdout.isatty() else text)
     elif as_json:
         for moment in paced(log, speed):
@@ -77,7 +77,7 @@ def _print_stream(moments: Iterable[Moment]) -> None:
         for entry in entries(moment):
             if entry.kind in _NOTED:
                 said = "" if entry.kind == "discard" else entry.text
-                note = looking.one_line(f"[{entry.kind}: {entry.summary}] {said}".rstrip())
+                note = one_line(f"[{entry.kind}: {entry.summary}] {said}".rstrip())
                 click.secho(f"\n{note}" if line_holds else note, fg="cyan")
                 line_holds = None
     if line_holds:
@@ -92,8 +92,8 @@ def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> list[fl
 
 
 @click.command("verify")
-@looking.store_argument
-@looking.session_argument
+@options.store
+@options.session
 @click.option("--max-retries", type=int, help="Try a retry policy with this limit.")
 @click.option("--delays", callback=_seconds, metavar="1,2,4", help="Try one with these delays.")
 @click.option("--jitter", type=float, help="Try one with this jitter.")
@@ -107,13 +107,13 @@ def verify_command(store: str, session: str, as_json: bool, **policy: Any) -> No
     first thing that it would then have done differently counts as a divergence.
     """
     changes = {name: value for name, value in policy.items() if value is not None}
-    with looking.progress("verifying events") as counted:
+    with progress("verifying events", read_log(store, session)) as events:
         retry = evolve(_recorded_policy(store, session), **changes) if changes else None
-        divergence = verify(counted(read_log(store, session)), retry=retry)
+        divergence = verify(events, retry=retry)
     if as_json:
         click.echo(dump({"session": session, "divergence": divergence and asdict(divergence)}))
     else:
-        click.echo(looking.one_line(f"{session}: {divergence or 'verified, with no divergence'}"))
+        click.echo(one_line(f"{session}: {divergence or 'verified, with no divergence'}"))
     sys.exit(1 if divergence else 0)
 
 

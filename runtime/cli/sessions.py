@@ -8,9 +8,8 @@ from pathlib import Path
 import click
 from attrs import asdict
 
-from turnfold.cli import looking
-from turnfold.cli.looking import one_line
-from turnfold.engine.dialects import DIALECTS
+from turnfold.cli import options
+from turnfold.cli.terminal import local_time, one_line, progress, write_out
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.jsontext import dump
 from turnfold.engine.inspection.overview import Overview
@@ -20,12 +19,12 @@ from turnfold.replay.writing import export, fork, import_transcript
 
 
 @click.command("ls")
-@looking.store_argument
+@options.store
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
 def ls_command(store: str, as_json: bool) -> None:
     """List the sessions of a STORE: a folder, a *.db file or a postgresql:// URL."""
-    with looking.progress("reading sessions") as counted:
-        rows = list(counted(list_sessions(store)))
+    with progress("reading sessions", list_sessions(store)) as sessions:
+        rows = list(sessions)
     for line in [dump(asdict(row)) for row in rows] if as_json else _table(rows):
         click.echo(line)
     for row in rows:
@@ -36,7 +35,7 @@ def ls_command(store: str, as_json: bool) -> None:
 def _table(rows: Sequence[Overview]) -> list[str]:
     cells = [["SESSION", "STATUS", "EVENTS", "UPDATED", "MODEL"]]
     for row in rows:
-        known = [str(row.events), looking.local_time(row.at), one_line(row.model)]
+        known = [str(row.events), local_time(row.at), one_line(row.model)]
         details = [row.status, *known] if row.status else ["unreadable", "", "", ""]
         cells.append([one_line(row.session), *details])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -44,10 +43,10 @@ def _table(rows: Sequence[Overview]) -> list[str]:
 
 
 @click.command("fork")
-@looking.store_argument
-@looking.session_argument
+@options.store
+@options.session
 @click.argument("new_session")
-@looking.at_option
+@options.at
 @click.option("--into", metavar="STORE", help="Put the copy in another store.")
 def fork_command(
     store: str, session: str, new_session: str, at: int | None, into: str | None
@@ -56,32 +55,32 @@ def fork_command(
 
     With --at, this also saves the sound start of a damaged log.
     """
-    with looking.progress("copying"):
+    with progress("copying"):
         last = fork(store, session, new_session, at=at, into=into)
     click.echo(one_line(f"forked {session} at event {last} as {new_session}"))
 
 
 @click.command("export")
-@looking.store_argument
-@looking.session_argument
-@looking.at_option
+@options.store
+@options.session
+@options.at
 @click.option("--jsonl", is_flag=True, help="One message a line, not a JSON array.")
-@looking.output_option
+@options.output
 def export_command(
     store: str, session: str, at: int | None, jsonl: bool, output: Path | None
 ) -> None:
     """Write a session as its provider's message list."""
-    with looking.progress("reading events") as counted:
-        messages = export(counted(read_log(store, session, until=at)))
+    with progress("reading events", read_log(store, session, until=at)) as events:
+        messages = export(events)
     text = "\n".join(map(dump, messages)) if jsonl else json.dumps(messages, indent=2)
-    looking.write_out(text, output)
+    write_out(text, output)
 
 
 @click.command("import")
 @click.argument("file")
-@looking.store_argument
-@looking.session_argument
-@click.option("--dialect", type=click.Choice(tuple(DIALECTS)), help="Default: detected.")
+@options.store
+@options.session
+@options.dialect
 @click.option("--model", help="Default: the one that FILE names, if any.")
 @click.option("--session", "chosen", metavar="ID", help="Which one, if FILE holds several.")
 def import_command(
@@ -98,7 +97,7 @@ def import_command(
     """
     from turnfold.stores.transcripts.loading import load_transcript, read_stream
 
-    with looking.progress("importing"):
+    with progress("importing"):
         if file == "-":
             transcript = read_stream(sys.stdin.buffer, "<stdin>", dialect)
         else:

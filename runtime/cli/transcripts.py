@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from turnfold.cli.terminal import printable
-from turnfold.engine.dialects import DIALECTS
+from turnfold.cli import options
+from turnfold.cli.terminal import one_line
 from turnfold.engine.errors import TranscriptError, UsageError
 from turnfold.engine.pairing import without_reasoning
 from turnfold.engine.settings import DialectName
@@ -20,7 +20,6 @@ from turnfold.stores.transcripts.saving import back_up, write_atomically
 
 _SOUND, _FAULTY, _UNREADABLE = 0, 1, 2
 
-_dialect = click.option("--dialect", type=click.Choice(tuple(DIALECTS)), help="Default: detected.")
 _session = click.option(
     "--session", metavar="ID", help="One session of an OpenWorker folder or an agents database."
 )
@@ -29,7 +28,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Report as one JSON
 
 @click.command("check")
 @click.argument("files", nargs=-1, metavar="FILE...")
-@_dialect
+@options.dialect
 @_session
 @_json
 def check_command(
@@ -56,7 +55,7 @@ def check_command(
 
 @click.command("repair")
 @click.argument("file", required=False)
-@_dialect
+@options.dialect
 @_session
 @click.option("-o", "--output", metavar="OUT", help="Write to OUT, not to standard output.")
 @click.option("--in-place", is_flag=True, help="Replace FILE, and keep the original as FILE.bak.")
@@ -197,5 +196,4 @@ def _as_data(transcript: Transcript) -> dict[str, Any]:
 
 
 def _say(*lines: str, err: bool) -> None:
-    # An id or a file name with a line feed in it must not pass for a finding of its own.
-    click.echo("\n".join(printable(line).replace("\n", "\\n") for line in lines), err=err)
+    click.echo("\n".join(one_line(line, keep_tabs=True) for line in lines), err=err)

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from turnfold.engine.errors import UsageError
 from turnfold.engine.settings import DialectName
-from turnfold.testing.connection import Connection
-from turnfold.testing.core import PATHS, Core, Options
 from turnfold.testing.faults import Drop, Fault, HandshakeFault
-from turnfold.testing.memory import MemoryTransport
 from turnfold.testing.request import Handshake, Rejection, Request, Route
 from turnfold.testing.script import Script, echo
+from turnfold.testing.server.channel import Connection
+from turnfold.testing.server.core import PATHS, Core, Options
+from turnfold.testing.server.memory import MemoryTransport
 
 if TYPE_CHECKING:
     import ssl
 
-    from turnfold.testing.server import Server
+    from turnfold.testing.server.listener import Server
 
 
 class SimulatedProvider:
@@ -66,8 +66,8 @@ class SimulatedProvider:
         self._server: Server | None = None
 
     def __enter__(self) -> Self:
-        from turnfold.testing.peer import Site
-        from turnfold.testing.server import Server
+        from turnfold.testing.server.listener import Server
+        from turnfold.testing.server.peer import Site
 
         if self._server:
             raise UsageError("this provider is already serving; enter it only once at a time")

@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 
 from turnfold.engine.errors import UsageError
-from turnfold.testing.peer import Peer, Site
+from turnfold.testing.server.peer import Peer, Site
 
 
 class Server:

@@ -11,10 +11,10 @@ import anyio.lowlevel
 
 from turnfold.engine.close import HINT_HEADERS, Close
 from turnfold.engine.settings import DialectName
-from turnfold.testing.connection import Connection
-from turnfold.testing.core import PATHS, Core
 from turnfold.testing.faults import DeadPeer, Drop, Refuse, Stall
 from turnfold.testing.request import Handshake, Route
+from turnfold.testing.server.channel import Connection
+from turnfold.testing.server.core import PATHS, Core
 from turnfold.transports.protocol import LinkClosed
 
 

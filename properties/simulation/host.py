@@ -15,7 +15,7 @@ from turnfold.engine.errors import UsageError
 from turnfold.engine.results import Result
 from turnfold.engine.updates import CallFinished, Discard, ResponseFinished, TextDelta
 from turnfold.errors import TurnFailed
-from turnfold.properties.schedules import Act, Chore, Idle, Resume, Send
+from turnfold.properties.simulation.schedules import Act, Chore, Idle, Resume, Send
 from turnfold.session import Session
 from turnfold.tools.definitions import Tool, external_tool, tool
 

@@ -19,9 +19,9 @@ from turnfold.engine.reducer import fold, reduce
 from turnfold.engine.state import State
 from turnfold.engine.transitions.calls import result_of
 from turnfold.opening import open_session
-from turnfold.properties.faulty_store import FaultyStore, InjectedFailure
-from turnfold.properties.schedules import Schedule
-from turnfold.properties.simulated_host import DEFAULT_TOOLS, SimulatedHost, Witness
+from turnfold.properties.simulation.faulty_store import FaultyStore, InjectedFailure
+from turnfold.properties.simulation.host import DEFAULT_TOOLS, SimulatedHost, Witness
+from turnfold.properties.simulation.schedules import Schedule
 from turnfold.stores import MemoryStore, Store
 from turnfold.testing import Say, SimulatedProvider
 from turnfold.tools.definitions import Tool

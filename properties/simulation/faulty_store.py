@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from turnfold.engine.errors import StoreError
-from turnfold.properties.schedules import Crash, StoreFailure
+from turnfold.properties.simulation.schedules import Crash, StoreFailure
 from turnfold.stores import Snapshot, Store, Writer
 
 

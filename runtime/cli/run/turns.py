@@ -6,7 +6,8 @@ from enum import IntEnum
 from importlib import import_module
 
 from turnfold.blocking import BlockingSession
-from turnfold.cli.live_output import LiveOutput, one_line
+from turnfold.cli.run.live_output import LiveOutput
+from turnfold.cli.terminal import one_line
 from turnfold.engine.errors import UsageError
 from turnfold.engine.state import Call
 from turnfold.engine.updates import Reply

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from attrs import Factory, define
 
 from turnfold.engine.history.items import Item
-from turnfold.testing.dialect import Invalid, check_length, forged, needs_reasoning, require
+from turnfold.testing.dialects.common import Invalid, check_length, forged, needs_reasoning, require
 
 _CALLS = {
     "function_call": "function",

@@ -8,7 +8,7 @@ from typing import TextIO
 
 import click
 
-from turnfold.cli.terminal import printable
+from turnfold.cli.terminal import one_line, printable
 from turnfold.engine.connection import ConnectionState
 from turnfold.engine.updates import (
     CallFinished,
@@ -52,7 +52,7 @@ class LiveOutput:
     def note(self, text: str, *, dim: bool = True) -> None:
         """Put one line on standard error. No text in it can pass for a line of its own."""
         self._end_line()
-        click.secho(one_line(text), err=True, dim=dim or None)
+        click.secho(one_line(text, keep_tabs=True), err=True, dim=dim or None)
 
     def _write(self, text: str) -> None:
         if text:
@@ -78,11 +78,6 @@ def live_output() -> Iterator[LiveOutput]:
                 stack.callback(os.dup2, out.fileno(), 1)
                 os.dup2(2, 1)
         yield LiveOutput(out)
-
-
-def one_line(text: str) -> str:
-    """`text` with its line feeds spelled out, like its other control characters."""
-    return printable(text).replace("\n", "\\n")
 
 
 def _glimpse(text: str) -> str:

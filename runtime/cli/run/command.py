@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from turnfold.blocking import BlockingSession, open_session
-from turnfold.cli.live_output import LiveOutput, live_output
-from turnfold.cli.talking import Exit, converse, take_turn
-from turnfold.cli.tool_file import load_tools
+from turnfold.cli.run.live_output import LiveOutput, live_output
+from turnfold.cli.run.tool_file import load_tools
+from turnfold.cli.run.turns import Exit, converse, take_turn
 from turnfold.engine.dialects import DIALECTS
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.jsontext import parse

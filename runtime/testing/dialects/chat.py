@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from turnfold.engine.history.items import Item
-from turnfold.testing.dialect import (
+from turnfold.testing.dialects.common import (
     CREATED_AT,
     Draft,
     Frame,

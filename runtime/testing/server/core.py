@@ -10,14 +10,18 @@ from attrs import define, field, frozen
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump
 from turnfold.engine.settings import DialectName
-from turnfold.testing import chat, messages, messages_rules, responses
-from turnfold.testing.dialect import Dialect, Invalid
+from turnfold.testing.dialects import anthropic, chat, responses
+from turnfold.testing.dialects.common import Dialect, Invalid
+from turnfold.testing.dialects.responses_rules import Ledger
 from turnfold.testing.faults import Error, Fault, HandshakeFault, Refuse
 from turnfold.testing.request import Handshake, History, Rejection, Request
-from turnfold.testing.responses_rules import Ledger
 from turnfold.testing.script import Cursor, Script, checked
 
-DIALECTS: dict[DialectName, Dialect] = {"responses": responses, "chat": chat, "anthropic": messages}
+DIALECTS: dict[DialectName, Dialect] = {
+    "responses": responses,
+    "chat": chat,
+    "anthropic": anthropic,
+}
 PATHS: dict[DialectName, str] = {
     "responses": "/responses",
     "chat": "/chat/completions",
@@ -126,7 +130,7 @@ class Core:
             if via.dialect == "chat":
                 chat.check(body)
             elif via.dialect == "anthropic":
-                messages_rules.check(body, via.headers)
+                anthropic.check(body, via.headers)
             else:
                 if parent_id := body.get("previous_response_id"):
                     parent = cached.get(parent_id) or self.stored.get(parent_id)

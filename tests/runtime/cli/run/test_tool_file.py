@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from turnfold import UsageError
-from turnfold.cli.tool_file import load_tools
+from turnfold.cli.run.tool_file import load_tools
 from turnfold.tools.definitions import prepare
 
 SOURCE = """\

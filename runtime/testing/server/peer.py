@@ -16,11 +16,11 @@ from wsproto import events as ws
 from wsproto.connection import ConnectionState, ConnectionType
 from wsproto.utilities import RemoteProtocolError
 
-from turnfold.testing.connection import END_OF_BODY, Connection
-from turnfold.testing.core import PATHS, Core, refusal
-from turnfold.testing.dialect import Frame
+from turnfold.testing.dialects.common import Frame
 from turnfold.testing.faults import Drop, Error, Refuse, Stall
 from turnfold.testing.request import Handshake
+from turnfold.testing.server.channel import END_OF_BODY, Connection
+from turnfold.testing.server.core import PATHS, Core, refusal
 
 # A reset can destroy what the client has not read yet, and a test wants that read.
 _GRACE_BEFORE_RESET = 0.02

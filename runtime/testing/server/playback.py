@@ -8,9 +8,9 @@ from typing import TypeAlias
 from attrs import evolve, frozen
 
 from turnfold.engine.history.items import Item
-from turnfold.testing import recorded, responses
-from turnfold.testing.core import DIALECTS, parent_not_found, refusal
-from turnfold.testing.dialect import Draft, Frame, Piece
+from turnfold.engine.history.jsontext import dump, parse
+from turnfold.testing.dialects import chat, responses
+from turnfold.testing.dialects.common import Draft, Frame, Piece
 from turnfold.testing.faults import (
     JUNK,
     AgeLimit,
@@ -29,6 +29,7 @@ from turnfold.testing.faults import (
     Stall,
 )
 from turnfold.testing.request import Request
+from turnfold.testing.server.core import DIALECTS, parent_not_found, refusal
 from turnfold.testing.steps import Frames
 
 
@@ -60,7 +61,7 @@ def play(draft: Draft, pace: float) -> Iterator[Action | Mark]:
         yield fault
         return
     dialect = DIALECTS[request.dialect]
-    pieces = recorded.stream(draft, step) if isinstance(step, Frames) else dialect.stream(draft)
+    pieces = _given_frames(draft, step) if isinstance(step, Frames) else dialect.stream(draft)
     start: list[Piece] = ["start"]
     end: list[Piece] = ["end"]
     sent = 0
@@ -145,3 +146,30 @@ def _hold(hold: Hold) -> Iterator[Pause]:
     while not hold.released.is_set():
         yield (pause := Pause(max(0.002, held / 10)))
         held += pause.seconds
+
+
+def _given_frames(draft: Draft, step: Frames) -> Iterator[Piece]:
+    """Send the frames unchanged, and learn from them what a chained request will refer to."""
+    texts = [frame if isinstance(frame, str) else dump(dict(frame)) for frame in step.frames]
+    if draft.request.dialect == "chat" and texts[-1:] != [chat.DONE.data]:
+        texts.append(str(chat.DONE.data))
+    for index, text in enumerate(texts, 1):
+        if index == len(texts):
+            yield "terminal"
+        event = _event(text)
+        match event:
+            case {"type": "response.output_item.done", "item": dict(item)}:
+                draft.output.append(item)
+            case {"response": {"id": str(response_id)} as response}:
+                draft.id, draft.whole = response_id, dict(response)
+        yield Frame(text, event.get("type"))
+        if index == 1:
+            yield "created"
+
+
+def _event(text: str) -> Item:
+    try:
+        event = parse(text)
+    except ValueError:
+        return {}
+    return event if isinstance(event, dict) else {}

@@ -7,13 +7,13 @@ from collections.abc import Callable, Generator, Iterator
 
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump, parse
-from turnfold.testing.core import Core, Parent
-from turnfold.testing.dialect import Draft, Frame, Invalid
+from turnfold.testing.dialects.common import Draft, Frame, Invalid
+from turnfold.testing.dialects.responses_rules import Ledger
 from turnfold.testing.faults import AgeLimit, Drop, Error, Refuse
-from turnfold.testing.playback import Action, Ending, Pause, fail, play, streams
 from turnfold.testing.request import Handshake, History
-from turnfold.testing.responses_rules import Ledger
-from turnfold.testing.steering import Steering
+from turnfold.testing.server.core import Core, Parent
+from turnfold.testing.server.playback import Action, Ending, Pause, fail, play, streams
+from turnfold.testing.server.steering import Steering
 
 END_OF_BODY = Drop(code=1000)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from turnfold.engine.history.items import Item
-from turnfold.testing import responses
-from turnfold.testing.dialect import Draft
+from turnfold.testing.dialects import responses
+from turnfold.testing.dialects.common import Draft
 
 
 class Steering:

@@ -1,0 +1,1 @@
+"""Deterministic simulation: the real driver, under a mock clock, against a schedule of faults."""

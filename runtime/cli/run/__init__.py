@@ -1,0 +1,1 @@
+"""`turnfold run` holds a live session in the terminal."""

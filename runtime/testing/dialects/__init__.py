@@ -1,0 +1,1 @@
+"""The APIs that the simulated provider speaks. They share no judgement with the engine."""

@@ -1,0 +1,1 @@
+"""The serving side of the simulated provider, over sockets or in memory."""
