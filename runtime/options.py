@@ -10,7 +10,7 @@ from turnfold.engine.history.jsontext import plain
 from turnfold.engine.settings import RetryPolicy, Settings
 from turnfold.tools.definitions import Prepared, Tool, prepare
 from turnfold.transports import Endpoint
-from turnfold.withholding import Secret, withhold
+from turnfold.transports.secrets import Secret, mask_secrets
 
 if TYPE_CHECKING:
     from turnfold.tools.schemas import Shape
@@ -122,4 +122,4 @@ class Setup:
 
     def _withheld(self, name: str, value: object) -> tuple[Any, tuple[Secret, ...]]:
         secrets = [secret for secret in self.secrets if secret.path[0] != name]
-        return withhold(value, (name,), secrets), tuple(secrets)
+        return mask_secrets(value, (name,), secrets), tuple(secrets)

@@ -14,7 +14,7 @@ from turnfold.engine.results import Failure, Usage
 from turnfold.engine.settings import Settings
 from turnfold.engine.state import Call, State
 from turnfold.engine.transitions import calls as tool_calls
-from turnfold.transports.providers import key_variable
+from turnfold.transports.endpoint.keys import key_variable
 
 
 class ExtraMissing(TurnfoldError, ImportError):

@@ -1,8 +1,8 @@
 """Ways to reach a provider: WebSocket, and HTTP with server-sent events."""
 
 from turnfold.transports.endpoint import DEFAULT_URL, Endpoint
+from turnfold.transports.endpoint.tls import Tls
 from turnfold.transports.protocol import Link, LinkClosed, Transport
-from turnfold.transports.tls import Tls
 
 __all__ = ["DEFAULT_URL", "Endpoint", "Link", "LinkClosed", "Tls", "Transport", "transport_for"]
 

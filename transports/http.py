@@ -17,14 +17,13 @@ import httpx2
 
 from turnfold.engine.close import Close
 from turnfold.engine.errors import UsageError
-from turnfold.native import new_bell
-from turnfold.tasks import open_tasks
-from turnfold.transports.credentials import Redactor
-from turnfold.transports.dial import Wire, dial, proxy_headers, sign_in
 from turnfold.transports.endpoint import Endpoint
 from turnfold.transports.failures import FAILURES, describe, refusal, too_large
 from turnfold.transports.inbox import HUNG_UP, Inbox, encodable
+from turnfold.transports.net.dial import Wire, dial, proxy_headers, sign_in
 from turnfold.transports.protocol import Link
+from turnfold.transports.secrets import Redactor
+from turnfold.transports.tasks import in_background
 
 # Long enough to span most tool calls, and shorter than the usual 60 s of a load balancer.
 _KEEP_ALIVE = 30
@@ -51,8 +50,7 @@ class HttpTransport:
     async def connect(self) -> AsyncIterator[Link]:
         """Get a link once it has a connection, either kept alive or new."""
         link = _HttpLink(self._endpoint, self._pool, *await sign_in(self._endpoint))
-        async with open_tasks() as tasks:
-            tasks.start_soon(link.exchange)
+        async with in_background(link.exchange):
             await link.connected()
             yield link
 
@@ -73,7 +71,7 @@ class _HttpLink:
         self._pool = pool
         self._headers = headers
         self._inbox = Inbox(redactor)
-        self._traffic = new_bell()  # rung as frames enter or leave the inbox
+        self._changed = anyio.Event()  # set when frames enter or leave the inbox
         self._unread = 0
         self._body = b""
         self._dialled = anyio.Event()
@@ -95,9 +93,9 @@ class _HttpLink:
         if self._inbox.has_news:
             await anyio.lowlevel.checkpoint()
         while not self._inbox.has_news:
-            await self._traffic.wait()
+            await self._wait_for_change()
         self._unread = 0
-        self._traffic.ring()
+        self._changed.set()
         return self._inbox.take()
 
     async def exchange(self) -> None:
@@ -112,10 +110,15 @@ class _HttpLink:
             raise
         self._end(close)  # only now is the connection back in the pool
 
+    async def _wait_for_change(self) -> None:
+        if self._changed.is_set():
+            self._changed = anyio.Event()
+        await self._changed.wait()
+
     def _end(self, close: Close) -> None:
         self._inbox.end(close)
         self._dialled.set()
-        self._traffic.ring()
+        self._changed.set()
 
     def _request(self) -> httpcore2.Request:
         server, proxy = self._endpoint.address, self._endpoint.proxy_address
@@ -148,9 +151,9 @@ class _HttpLink:
                     if event.data:  # every API repeats an event's name in its data
                         self._inbox.frames.append(event.data)
                         self._unread += len(event.data)
-                        self._traffic.ring()
+                        self._changed.set()
                     while self._unread >= _MOST_UNREAD:
-                        await self._traffic.wait()
+                        await self._wait_for_change()
             except httpx2.SSEError:
                 return too_large(limit)
         return Close(code=1000)

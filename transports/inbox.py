@@ -1,8 +1,8 @@
 """What every link shares: the frames that it has read."""
 
 from turnfold.engine.close import Close
-from turnfold.transports.credentials import Redactor
 from turnfold.transports.protocol import LinkClosed
+from turnfold.transports.secrets import Redactor
 
 HUNG_UP = Close(1000, "the link was closed from this side", "local")
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Literal, Protocol
+from typing import Protocol
 
 from turnfold.engine.close import Close
 from turnfold.engine.errors import TurnfoldError
+from turnfold.engine.settings import Route
 
 
 class LinkClosed(TurnfoldError):
@@ -33,7 +34,7 @@ class Transport(Protocol):
     """A way to reach a provider. It never retries and never reads a frame's meaning."""
 
     @property
-    def route(self) -> Literal["websocket", "http"]:
+    def route(self) -> Route:
         """A "websocket" link serves many requests. An "http" link serves one, then ends."""
 
     def connect(self) -> AbstractAsyncContextManager[Link]:

@@ -20,7 +20,7 @@ from turnfold.engine.state import State
 from turnfold.engine.updates import Update
 from turnfold.options import Setup
 from turnfold.tasks import Tasks
-from turnfold.withholding import restore, screen
+from turnfold.transports.secrets import mask_echoes, unmask_request
 
 Entry: TypeAlias = tuple[str, tuple[Event, State] | None]
 """An event's record. The event and its state weigh more, and are kept only for a listener."""
@@ -71,7 +71,7 @@ class SessionHost:
     def perform(self, action: Action) -> None:
         match action:
             case Send(RequestSent(attempt), text):
-                self._links.send(attempt, restore(text, self.setup.secrets))
+                self._links.send(attempt, unmask_request(text, self.setup.secrets))
             case Send(steer, text):
                 self._links.send(steer.attempt, text)
             case RunTool(call=call):
@@ -101,7 +101,7 @@ class SessionHost:
             reader.end(error)
 
     def _screen(self, frames: Sequence[str]) -> tuple[str, ...]:
-        return screen(frames, self.setup.secrets)
+        return mask_echoes(frames, self.setup.secrets)
 
     def _announce(self, entries: Sequence[Entry]) -> None:
         news = [heard for _, heard in entries if heard]

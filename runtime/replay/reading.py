@@ -23,7 +23,7 @@ from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.state import State
 from turnfold.engine.updates import Update
 from turnfold.stores import Store, open_store
-from turnfold.withholding import withhold
+from turnfold.transports.secrets import mask_secrets
 
 if TYPE_CHECKING:
     from turnfold.transports.replay import ReplayTransport
@@ -147,7 +147,7 @@ def replay_transport(
 
     def prepared(request: Item) -> Item:
         fields = request.keys() - {"input", "messages", "steer"}
-        request = request | {name: withhold(request[name], (name,), []) for name in fields}
+        request = request | {name: mask_secrets(request[name], (name,), []) for name in fields}
         return normalize(request) if normalize else request
 
     wanted = (exchange for exchange in exchanges(log) if exchange.sending.event.seq > after)

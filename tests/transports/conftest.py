@@ -13,8 +13,8 @@ from websockets.utils import apply_mask
 
 from support.proxy import LoopbackServer, read_head
 from support.tls import Authority
-from turnfold.tasks import open_tasks
 from turnfold.transports import Endpoint, LinkClosed, transport_for
+from turnfold.transports.tasks import in_background
 
 
 class Peer:
@@ -139,8 +139,7 @@ def talk():
         frames = []
         async with aclosing(transport_for(Endpoint(url, **settings))) as transport:
             with pytest.raises(LinkClosed) as caught:
-                async with transport.connect() as link, open_tasks() as tasks:
-                    tasks.start_soon(send, link, request)
+                async with transport.connect() as link, in_background(lambda: send(link, request)):
                     while True:
                         frames += await link.receive()
         assert (caught.value.__cause__, caught.value.__context__) == (None, None)

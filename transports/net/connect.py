@@ -8,16 +8,16 @@ import socket
 from functools import partial
 
 import anyio.to_thread
+import sniffio
 import trio
 
-from turnfold.native import under_trio
-from turnfold.transports.address import Address
-from turnfold.transports.tcp import Tcp
+from turnfold.transports.endpoint.address import Address
+from turnfold.transports.net.tcp import Tcp
 
 
 async def connect_tcp(address: Address) -> Tcp:
     """Connect to the first of a host's addresses that answers."""
-    connect = _under_trio if under_trio() else _under_asyncio
+    connect = _under_trio if sniffio.current_async_library() == "trio" else _under_asyncio
     try:
         return Tcp(await connect(address.host, address.port))
     except OSError as error:

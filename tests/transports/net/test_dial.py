@@ -18,8 +18,8 @@ from cryptography.hazmat.primitives import serialization
 from support.proxy import Proxy
 from turnfold.engine.close import Close
 from turnfold.transports import Endpoint, Tls, transport_for
+from turnfold.transports.endpoint.tls import context_for
 from turnfold.transports.failures import MAX_BODY
-from turnfold.transports.tls import context_for
 
 pytestmark = pytest.mark.anyio
 

@@ -6,7 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from turnfold.engine.errors import UsageError
-from turnfold.transports import providers
+from turnfold.transports.endpoint import keys
 
 if TYPE_CHECKING:
     from turnfold.transports.endpoint import Endpoint
@@ -32,14 +32,14 @@ _ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 
 def request_headers(endpoint: "Endpoint", key: str | None) -> dict[str, str]:
     """Merge the headers for one dial. Of two that differ only in case, the later wins."""
-    provider = providers.key_variable(endpoint.address.host)
+    provider = keys.key_variable(endpoint.address.host)
     layers = (
         {"Host": endpoint.address.authority},
         _ROUTE_HEADERS[endpoint.route],
         _ANTHROPIC_VERSION if endpoint.dialect == "anthropic" else {},
         _authorization(endpoint, provider, key),
         endpoint.headers or {},
-        _attribution(endpoint.application) if provider == providers.OPENAI else {},
+        _attribution(endpoint.application) if provider == keys.OPENAI else {},
     )
     merged = {name.lower(): (name, value) for layer in layers for name, value in layer.items()}
     return dict(merged.values())
@@ -50,11 +50,11 @@ def _authorization(endpoint: "Endpoint", provider: str | None, key: str | None) 
         login = endpoint.address.basic_auth
         return {"Authorization": login} if login else {}
     bearer = {"Authorization": f"Bearer {key}"}
-    if provider == providers.AZURE and key.startswith("eyJ"):  # an Entra ID token, being a JWT
+    if provider == keys.AZURE and key.startswith("eyJ"):  # an Entra ID token, being a JWT
         return bearer
-    if endpoint.dialect == "anthropic" and provider != providers.ANTHROPIC:
+    if endpoint.dialect == "anthropic" and provider != keys.ANTHROPIC:
         return {**bearer, "x-api-key": key}  # compatible servers read one or the other
-    if provider == providers.AZURE and "/openai/v1/" not in endpoint.address.path:
+    if provider == keys.AZURE and "/openai/v1/" not in endpoint.address.path:
         return {"api-key": key}  # only the v1 API takes a key as a bearer
     return bearer
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from attrs import field, frozen
 
 from turnfold.engine.errors import UsageError
-from turnfold.transports.address import parse_address
+from turnfold.transports.endpoint.address import parse_address
 
 File: TypeAlias = str | os.PathLike[str]
 

@@ -8,23 +8,24 @@ import inspect
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 
-import anyio
 import h11
 from anyio.abc import ByteStream
 from anyio.streams.tls import TLSStream
 
 from turnfold.engine.close import Close
 from turnfold.engine.errors import UsageError
-from turnfold.transports.address import Address
-from turnfold.transports.connect import connect_tcp
-from turnfold.transports.credentials import Redactor, credentials_in
 from turnfold.transports.endpoint import Endpoint
+from turnfold.transports.endpoint.address import Address
+from turnfold.transports.endpoint.headers import check_value, request_headers
+from turnfold.transports.endpoint.keys import credentials_in
+from turnfold.transports.endpoint.tls import Tls, context_for
 from turnfold.transports.failures import refusal
-from turnfold.transports.headers import check_value, request_headers
+from turnfold.transports.net.connect import connect_tcp
+from turnfold.transports.net.tcp import Tcp
+from turnfold.transports.net.tls_stream import WholeReads
 from turnfold.transports.protocol import LinkClosed
-from turnfold.transports.tcp import Tcp
-from turnfold.transports.tls import Tls, context_for
-from turnfold.transports.tls_stream import WholeReads
+from turnfold.transports.secrets import Redactor
+from turnfold.transports.tasks import call_maybe_async
 
 
 class Wire:
@@ -64,12 +65,7 @@ async def _current_key(endpoint: Endpoint) -> str | None:
     if not callable(source):
         return source
     try:
-        key: object
-        if inspect.iscoroutinefunction(endpoint.key):
-            key = source()
-        else:
-            # In a list, because trio refuses a coroutine as a thread's result.
-            [key] = await anyio.to_thread.run_sync(lambda: [source()], abandon_on_cancel=True)
+        key = await call_maybe_async(source)
         fetched = await key if inspect.isawaitable(key) else key
     except Exception as error:
         # Its message may quote secrets that no redactor knows of.

@@ -6,17 +6,17 @@ from typing import Literal, Protocol
 
 import anyio
 import anyio.lowlevel
+import sniffio
 from anyio.abc import ByteStream
 from websockets.utils import accept_key, generate_key
 
 from turnfold.engine.close import Close
-from turnfold.native import under_trio
-from turnfold.tasks import open_tasks
-from turnfold.transports.dial import Wire, dial, sign_in, switch
 from turnfold.transports.endpoint import Endpoint
 from turnfold.transports.failures import FAILURES, describe
 from turnfold.transports.inbox import HUNG_UP, Inbox, encodable
+from turnfold.transports.net.dial import Wire, dial, sign_in, switch
 from turnfold.transports.protocol import Link, LinkClosed
+from turnfold.transports.tasks import in_background
 
 
 class Framing(Protocol):
@@ -48,8 +48,7 @@ class WebSocketTransport:
         """Open a socket, which is pinged until the block ends."""
         link = await _open(self._endpoint)
         try:
-            async with open_tasks() as tasks:
-                tasks.start_soon(link.keep_alive)
+            async with in_background(link.keep_alive):
                 yield link
         finally:
             await link.hang_up(HUNG_UP, 1000)
@@ -113,11 +112,11 @@ class _SocketLink:
 
 
 def _framing() -> Callable[[ByteStream, Callable[[str], None], int], Framing]:
-    if under_trio():
-        from turnfold.transports.framing_trio import TrioFraming
+    if sniffio.current_async_library() == "trio":
+        from turnfold.transports.websocket.framing_trio import TrioFraming
 
         return TrioFraming
-    from turnfold.transports.framing_asyncio import AsyncioFraming
+    from turnfold.transports.websocket.framing_asyncio import AsyncioFraming
 
     return AsyncioFraming
 

@@ -8,7 +8,7 @@ import pytest
 
 from turnfold.engine.errors import UsageError
 from turnfold.transports import Endpoint, Tls, transport_for
-from turnfold.transports.headers import request_headers
+from turnfold.transports.endpoint.headers import request_headers
 
 KEY = "sk-test-0123456789"
 GATEWAY = "wss://gateway.test/v1/responses"

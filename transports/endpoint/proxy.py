@@ -3,7 +3,7 @@
 import os
 
 from turnfold.engine.errors import UsageError
-from turnfold.transports.address import Address, parse_address
+from turnfold.transports.endpoint.address import Address, parse_address
 
 
 def choose_proxy(server: Address, setting: str | bool | None) -> Address | None:

@@ -12,10 +12,10 @@ from functools import partial
 from typing import TypeVar
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import ByteStream
 
-from turnfold.native import notice_cancellation
-from turnfold.transports.reading_asyncio import StandingRead
+from turnfold.transports.net.backend_asyncio import StandingRead
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Tcp(ByteStream):
 
     async def receive(self, max_bytes: int = _READ_SIZE) -> bytes:
         """Wait for some bytes. Every caller takes what comes, so `max_bytes` goes unused."""
-        await notice_cancellation()
+        await anyio.lowlevel.checkpoint_if_cancelled()
         read = self._standing if self._standing.works_here else self._read_when_ready
         if not (data := await self._wait(read)):
             raise anyio.EndOfStream

@@ -10,13 +10,12 @@ from typing import Literal, TypeAlias
 from attrs import evolve, field, frozen
 
 from turnfold.engine.errors import UsageError
-from turnfold.engine.settings import DialectName
-from turnfold.transports.address import Address, parse_address
-from turnfold.transports.credentials import credentials_in
-from turnfold.transports.headers import check_headers, check_value
-from turnfold.transports.providers import key_variable
-from turnfold.transports.proxy import choose_proxy
-from turnfold.transports.tls import Tls, check_tls, context_for
+from turnfold.engine.settings import DialectName, Route
+from turnfold.transports.endpoint.address import Address, parse_address
+from turnfold.transports.endpoint.headers import check_headers, check_value
+from turnfold.transports.endpoint.keys import credentials_in, key_variable
+from turnfold.transports.endpoint.proxy import choose_proxy
+from turnfold.transports.endpoint.tls import Tls, check_tls, context_for
 
 DEFAULT_URL = "wss://api.openai.com/v1/responses"
 
@@ -90,7 +89,7 @@ class Endpoint:
         return self._dialect
 
     @property
-    def route(self) -> Literal["websocket", "http"]:
+    def route(self) -> Route:
         """The kind of transport that the scheme asks for."""
         return "websocket" if self.address.scheme in ("ws", "wss") else "http"
 

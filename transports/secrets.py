@@ -1,43 +1,30 @@
-"""Recognising credentials among the settings, and keeping them out of what a server echoes."""
+"""Keeps secrets out of logs and errors.
+
+A connection's credentials are never logged, so `Redactor` only removes them from a server's errors.
+Request fields are logged, and can hold the credentials of a remote MCP server. Each of those is
+masked: a placeholder stands for it everywhere but in the request that is sent.
+"""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from os.path import commonprefix
-from urllib.parse import quote, unquote_plus
+from typing import Any
+from urllib.parse import quote
 
-from attrs import evolve
+from attrs import evolve, field, frozen
 
 from turnfold.engine.close import Close
-from turnfold.transports.address import Address
+from turnfold.engine.history.jsontext import sendable
 
 REDACTED = "[redacted]"
 
-_CREDENTIAL_NAME = re.compile(
-    r"auth|(?<!idempotency.)key|token|secret|passw|credential|cookie|jwt|signature|^(sig|code)$",
-    re.IGNORECASE,
-)
+_SECRET_KEYS = frozenset({"authorization", "authorization_token", "api_key", "headers"})
+_SCHEMA_KEYS = frozenset({"parameters", "input_schema", "schema"})
 _ERROR_TYPES = ("error", "response.error", "response.failed")
 
 # A server may cut a key short, as a close reason's 123 bytes force it to. This much gives it away.
 _TELLING_LENGTH = 16
-
-
-def credentials_in(address: Address, headers: Iterable[tuple[str, str]] = ()) -> Iterator[str]:
-    """List the credentials in a URL and in headers, in each form that they are sent in."""
-    if address.login and address.basic_auth:
-        user, password = address.login
-        yield from (password or user, address.basic_auth.removeprefix("Basic "))
-    for parameter in address.query.split("&"):
-        name, _, value = parameter.partition("=")
-        if value and _CREDENTIAL_NAME.search(unquote_plus(name)):
-            yield from (value, unquote_plus(value))
-    for name, value in headers:
-        if value and _CREDENTIAL_NAME.search(name):
-            if name.lower() == "cookie":
-                yield from (cookie.split("=", 1)[-1] for cookie in value.split(";"))
-            else:
-                yield value.split(maxsplit=1)[-1]  # without a scheme such as "Bearer"
 
 
 class Redactor:
@@ -105,3 +92,50 @@ def _is_error(frame: str) -> bool:
         return True
     kinds = event.get("type"), event.get("object")
     return bool(event.get("error")) or any(kind in _ERROR_TYPES for kind in kinds)
+
+
+@frozen
+class Secret:
+    """A credential, and the place in the request where it belongs."""
+
+    path: tuple[str, ...]
+    value: str = field(repr=False)
+
+    @property
+    def placeholder(self) -> str:
+        """The text that stands for the secret in the log."""
+        return f"<withheld: {'.'.join(self.path)}>"
+
+
+def mask_secrets(value: Any, path: tuple[str, ...], found: list[Secret]) -> Any:
+    """Returns a request field with placeholders for its secrets, which are added to `found`."""
+    if path[-1] in _SCHEMA_KEYS:
+        return value
+    if isinstance(value, dict):
+        return {key: mask_secrets(inner, (*path, key), found) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [
+            mask_secrets(inner, (*path, str(index)), found) for index, inner in enumerate(value)
+        ]
+    if not isinstance(value, str) or _SECRET_KEYS.isdisjoint(path):
+        return value
+    found.append(Secret(path, value))
+    return found[-1].placeholder
+
+
+def unmask_request(request: str, secrets: Iterable[Secret]) -> str:
+    """Returns the request with its secrets in place of their placeholders."""
+    # Fields come before the history, so a message that quotes a placeholder never gets a secret.
+    for secret in secrets:
+        request = request.replace(sendable(secret.placeholder), sendable(secret.value), 1)
+    return request
+
+
+def mask_echoes(frames: Sequence[str], secrets: Iterable[Secret]) -> tuple[str, ...]:
+    """Returns the frames with placeholders wherever they echo a secret field of the request."""
+    for secret in secrets:
+        key = sendable(secret.path[-1])
+        echo = re.compile(rf"{re.escape(key)}:\s*{re.escape(sendable(secret.value))}")
+        marked = f"{key}:{sendable(secret.placeholder)}".replace("\\", "\\\\")
+        frames = [echo.sub(marked, frame) for frame in frames]
+    return tuple(frames)

@@ -1,0 +1,1 @@
+"""Connections to a server: TCP, a proxy's tunnel and TLS."""
