@@ -1,4 +1,4 @@
-"""Private, durable and locked files."""
+"""Creates private files, syncs them to disk, and locks them."""
 
 import os
 import sys
@@ -12,28 +12,28 @@ if sys.platform != "win32":
     import fcntl
 
 _locked: set[int] = set()
-_no_fork = RLock()
+_fork_lock = RLock()
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
-    """`path` with `~` expanded, and proof against a later change of directory."""
+    """Expands `~` and makes `path` absolute, so that a change of directory cannot affect it."""
     # Unlike Path.expanduser, this leaves a name such as ~draft alone.
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
 def require_posix() -> None:
-    """Refuse a system that lacks the locks on which ownership rests."""
+    """Raises `StoreError` on a system without `flock`."""
     if sys.platform == "win32":
         raise StoreError("File stores need Linux, macOS or WSL. On Windows, use PostgreSQL.")
 
 
 def private(path: str | os.PathLike[str], flags: int) -> int:
-    """An opener whose new files only their owner can use."""
+    """Opens a file, which only its owner can use if it is new. It fits `open(opener=...)`."""
     return os.open(path, flags, 0o600)
 
 
 def sync_file(descriptor: int) -> None:
-    """Wait until a file's contents would survive a power cut."""
+    """Waits until a file's contents would survive a power cut."""
     if sys.platform == "darwin":
         fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # There, fsync stops at the drive's cache.
     else:
@@ -41,7 +41,7 @@ def sync_file(descriptor: int) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Wait until the names in a folder would survive a power cut."""
+    """Waits until the names in a folder would survive a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         (sync_file if sys.platform == "darwin" else os.fsync)(descriptor)
@@ -50,7 +50,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def make_folder(folder: Path) -> None:
-    """Create a folder and its missing parents, each private and durable."""
+    """Creates a folder and its missing parents, each private and durable."""
     if not folder.is_dir():
         if not folder.parent.exists():
             make_folder(folder.parent)
@@ -59,7 +59,7 @@ def make_folder(folder: Path) -> None:
 
 
 def write_durably(path: Path, data: bytes, mode: str) -> None:
-    """Write or append to a private file, and wait until it would survive a power cut."""
+    """Writes or appends to a private file, and waits until it would survive a power cut."""
     with open(path, mode, opener=private) as file:
         file.write(data)
         file.flush()
@@ -67,14 +67,14 @@ def write_durably(path: Path, data: bytes, mode: str) -> None:
     sync_folder(path.parent)
 
 
-def lock(path: Path) -> int | None:
-    """Open or create a file for appending, and own it until `unlock`. None if it has an owner.
+def lock(path: Path, *, if_busy: Exception) -> int:
+    """Opens or creates a file for appending, and locks it. Raises `if_busy` if it is locked.
 
-    This is `flock`, since a POSIX lock neither excludes threads nor survives any reader in this
+    It uses `flock`, since a POSIX lock neither excludes threads nor survives any reader in this
     process closing the file. The owner, and only the owner, may remove the file.
     """
     while True:
-        with _no_fork:
+        with _fork_lock:
             descriptor = private(path, os.O_RDWR | os.O_CREAT | os.O_APPEND)
             _locked.add(descriptor)
         try:
@@ -85,30 +85,32 @@ def lock(path: Path) -> int | None:
         except BaseException as error:
             unlock(descriptor)
             if isinstance(error, BlockingIOError):
-                return None
+                raise if_busy from None
             raise
         unlock(descriptor)  # Its last owner removed it between our opening and locking.
 
 
 def unlock(descriptor: int) -> None:
-    """Give up and close a file from `lock`."""
+    """Unlocks and closes a descriptor that `lock` returned."""
     with suppress(OSError):
         # Closing is not enough while a child that is about to exec has a copy.
         fcntl.flock(descriptor, fcntl.LOCK_UN)
-    with _no_fork, suppress(OSError):
+    with _fork_lock, suppress(OSError):
         _locked.discard(descriptor)
         os.close(descriptor)
 
 
-def _disown_in_child() -> None:
-    """Drop the copies that would keep a dead parent's sessions locked."""
+def _close_in_child() -> None:
+    """Closes the inherited descriptors, which would keep a dead parent's sessions locked."""
     while _locked:
         with suppress(OSError):
             os.close(_locked.pop())
-    _no_fork.release()
+    _fork_lock.release()
 
 
 if sys.platform != "win32":
     os.register_at_fork(
-        before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_disown_in_child
+        before=_fork_lock.acquire,
+        after_in_parent=_fork_lock.release,
+        after_in_child=_close_in_child,
     )

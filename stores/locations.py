@@ -1,4 +1,4 @@
-"""From a path or URL to the store that it names."""
+"""Chooses the store for a path or URL."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _CONNECTION_STRING = re.compile(r"^:memory:$|^(host|dbname|user)=\S* |(^|\s)pass
 
 
 def open_store(spec: str | os.PathLike[str]) -> Store:
-    """The store at a folder (JSONL), a `*.db` file (SQLite) or a `postgresql://` URL.
+    """Returns the store at a folder (JSONL), a `*.db` file (SQLite) or a `postgresql://` URL.
 
     Nothing is created or connected to until the store is used.
     """

@@ -1,4 +1,4 @@
-"""Sessions that last as long as the process."""
+"""The store that keeps sessions in memory."""
 
 from collections.abc import Iterator, Sequence
 from threading import Lock
@@ -12,7 +12,7 @@ _PLACE = "memory"
 
 
 class MemoryStore:
-    """A store that keeps nothing on disk. Its sessions are gone when it is."""
+    """Keeps sessions in memory, for as long as the store object lives."""
 
     blocking = False
 
@@ -26,7 +26,7 @@ class MemoryStore:
         return "MemoryStore()"
 
     def open(self, session: str) -> Writer:
-        """Take ownership of a session, new or old."""
+        """Takes ownership of a new or existing session."""
         escape(session)  # Refuses the ids that the other stores refuse.
         with self._lock:
             self._require_free(session)
@@ -34,18 +34,18 @@ class MemoryStore:
             return _MemoryWriter(self, session)
 
     def read(self, session: str, after: int = 0) -> Iterator[str]:
-        """The records that follow number `after`."""
+        """Returns the records that follow number `after`."""
         escape(session)
         if (log := self._logs.get(session)) is None:
             raise errors.not_found(session, _PLACE)
         return iter(log[max(after, 0) :])
 
     def sessions(self) -> list[str]:
-        """The ids of the sessions that have records, sorted."""
+        """Returns the ids of the sessions that have records, sorted."""
         return sorted(self._logs)
 
     def delete(self, session: str) -> None:
-        """Remove a session and its snapshot."""
+        """Removes a session and its snapshot."""
         escape(session)
         with self._lock:
             self._require_free(session)
@@ -54,7 +54,7 @@ class MemoryStore:
             self._snapshots.pop(session, None)
 
     def close(self) -> None:
-        """Do nothing: the sessions stay readable."""
+        """Does nothing: the sessions stay readable."""
 
     def _require_free(self, session: str) -> None:
         if session in self._owned:

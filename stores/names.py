@@ -1,4 +1,4 @@
-"""Session ids as names that are safe in any file system or database."""
+"""Turns session ids into names that are safe in any file system or database."""
 
 import re
 from hashlib import sha256
@@ -14,7 +14,7 @@ _UNSAFE = re.compile(rb"[^a-z0-9._-]|^[.-]|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?
 
 
 def escape(session: str) -> str:
-    """The id, with all but harmless ASCII percent-encoded."""
+    """Returns the id, with all but harmless ASCII percent-encoded."""
     if not isinstance(session, str) or not session:
         raise UsageError(f"A session id must be a non-empty string, not {session!r}.")
     raw = session.encode("utf-8", "surrogatepass")
@@ -22,12 +22,12 @@ def escape(session: str) -> str:
 
 
 def unescape(name: str) -> str:
-    """The id that `escape` turned into `name`."""
+    """Returns the id that `escape` turned into `name`."""
     return unquote(name, errors="surrogatepass")
 
 
 def key_of(session: str) -> str:
-    """A short, unique name: the escaped id or, if that is long, its start and a digest."""
+    """Returns a unique name: the escaped id or, if that is long, its start and a digest."""
     name = escape(session)
     if len(name) <= _LONGEST_KEY:
         return name
@@ -35,5 +35,5 @@ def key_of(session: str) -> str:
 
 
 def is_shortened(key: str) -> bool:
-    """Whether the id cannot be told from `key`, and so must be kept beside it."""
+    """Returns whether `key` was cut short, so that the full id must be stored beside it."""
     return _DIGEST_MARK in key

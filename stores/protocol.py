@@ -1,4 +1,4 @@
-"""What the driver asks of a store: keep numbered lines of text, for one writer at a time.
+"""The interface of a store, which keeps numbered lines of text for one writer at a time.
 
 A record is one line of ASCII JSON. The first record of a session is number 1. Stores block, and
 may be called from any thread, though a writer is called from only one at a time. Their failures
@@ -20,20 +20,20 @@ class Snapshot:
 
 
 class Writer(Protocol):
-    """The ownership of one session, which lasts until `close` or the owner's death."""
+    """The only writer of a session. It owns the session until `close`, or its process ends."""
 
     @property
     def set_aside(self) -> str | None:
         """A sentence about a torn last record that opening left out of the log, if any."""
 
     def load_snapshot(self) -> Snapshot | None:
-        """The last snapshot saved, if it still belongs to this log."""
+        """Returns the last snapshot saved, if it still belongs to this log."""
 
     def read(self, after: int = 0) -> Iterator[str]:
-        """The records that follow number `after`."""
+        """Returns the records that follow number `after`."""
 
     def append(self, first: int, records: Sequence[str], *, sync: bool) -> None:
-        """Add all of `records` or none. Fail unless `first` is the next free number.
+        """Adds all of `records` or none. Fails unless `first` is the next free number.
 
         With `sync`, these and all earlier records survive a power cut once this returns.
         After a failure the writer accepts no other append. If the process dies during the call,
@@ -41,13 +41,13 @@ class Writer(Protocol):
         """
 
     def save_snapshot(self, snapshot: Snapshot) -> None:
-        """Replace the snapshot. Its `seq` is the number of the last record appended.
+        """Replaces the snapshot. Its `seq` is the number of the last record appended.
 
         A failure to save it is not an error.
         """
 
     def close(self) -> None:
-        """Give up ownership. Closing twice is harmless."""
+        """Gives up ownership. Closing twice is harmless."""
 
 
 class Store(Protocol):
@@ -58,19 +58,19 @@ class Store(Protocol):
         """Whether calls wait on a disk or network, and so belong in a worker thread."""
 
     def open(self, session: str) -> Writer:
-        """Take ownership of a session, new or old. Raise `SessionBusy` if it has an owner."""
+        """Takes ownership of a new or existing session. Raises `SessionBusy` if it is owned."""
 
     def read(self, session: str, after: int = 0) -> Iterator[str]:
-        """The records that follow number `after`, without disturbing a writer.
+        """Returns the records that follow number `after`, without disturbing a writer.
 
-        Raise `SessionNotFound` if the session has no records at all.
+        Raises `SessionNotFound` if the session has no records at all.
         """
 
     def sessions(self) -> list[str]:
-        """The ids of the sessions that have records, sorted."""
+        """Returns the ids of the sessions that have records, sorted."""
 
     def delete(self, session: str) -> None:
-        """Remove a session and all kept for it. Raise `SessionBusy` or `SessionNotFound`."""
+        """Removes a session and all its data. Raises `SessionBusy` or `SessionNotFound`."""
 
     def close(self) -> None:
-        """Release the store's own connections."""
+        """Releases the store's own connections."""

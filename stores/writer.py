@@ -1,4 +1,4 @@
-"""The rules that a writer keeps whatever it writes to."""
+"""The base class of the built-in writers, with the checks that they all make."""
 
 import os
 from abc import ABC, abstractmethod
@@ -22,40 +22,40 @@ class CheckedWriter(ABC):
         self._failed = False
 
     def load_snapshot(self) -> Snapshot | None:
-        """The last snapshot saved, if it still belongs to this log."""
+        """Returns the last snapshot saved, if it still belongs to this log."""
         self._require_ownership()
         return self._load_snapshot()
 
     def read(self, after: int = 0) -> Iterator[str]:
-        """The records that follow number `after`."""
+        """Returns the records that follow number `after`."""
         self._require_ownership()
         return self._read(max(after, 0)) if after < self._last else iter(())
 
     def append(self, first: int, records: Sequence[str], *, sync: bool) -> None:
-        """Add all of `records` or none. Fail unless `first` is the next free number."""
+        """Adds all of `records` or none. Fails unless `first` is the next free number."""
         self._require_ownership()
         if self._failed:
-            raise self._refusal("an earlier append failed")
+            raise self._error("an earlier append failed")
         self._failed = True  # Until proved otherwise, so that an interrupt counts too.
         if first != self._last + 1:
-            raise self._refusal(f"the next record is number {self._last + 1}, not {first}")
+            raise self._error(f"the next record is number {self._last + 1}, not {first}")
         for record in records:
             if not record or not record.isascii() or "\n" in record:
-                raise self._refusal("a record must be one line of ASCII")
+                raise self._error("a record must be one line of ASCII")
         if records or (sync and self._last):
             self._append(records, sync)
         self._last += len(records)
         self._failed = False
 
     def save_snapshot(self, snapshot: Snapshot) -> None:
-        """Replace the snapshot, if that can be done."""
+        """Replaces the snapshot. A failure to save it is ignored."""
         fits = 0 < snapshot.seq == self._last and snapshot.data.isascii()
         if fits and self._is_owner() and not self._failed:
             with suppress(StoreError, OSError):
                 self._save_snapshot(snapshot)
 
     def close(self) -> None:
-        """Give up ownership. Closing twice is harmless."""
+        """Gives up ownership. Closing twice is harmless."""
         if self._is_owner():
             self._closed = True
             self._release()
@@ -65,9 +65,9 @@ class CheckedWriter(ABC):
 
     def _require_ownership(self) -> None:
         if not self._is_owner():
-            raise self._refusal("its writer is closed, or belongs to the parent of this process")
+            raise self._error("its writer is closed, or belongs to the parent of this process")
 
-    def _refusal(self, cause: str) -> StoreError:
+    def _error(self, cause: str) -> StoreError:
         return StoreError(f"Session {self._session!r:.80} cannot go on: {cause}. Open it again.")
 
     @abstractmethod

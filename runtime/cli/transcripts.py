@@ -15,8 +15,7 @@ from turnfold.engine.pairing import without_reasoning
 from turnfold.engine.settings import DialectName
 from turnfold.stores.transcripts import SeveralSessions, Transcript, openworker
 from turnfold.stores.transcripts.loading import read_path, read_stream
-from turnfold.stores.transcripts.rendering import as_json_lines, rewrite
-from turnfold.stores.transcripts.saving import back_up, write_atomically
+from turnfold.stores.transcripts.writing import as_json_lines, back_up, rewrite, write_atomically
 
 _SOUND, _FAULTY, _UNREADABLE = 0, 1, 2
 

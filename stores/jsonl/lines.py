@@ -1,4 +1,4 @@
-"""Finding the records in a file that may be growing, torn, or re-saved by an editor."""
+"""Finds the records in a file that may be growing, torn, or re-saved by an editor."""
 
 import os
 from codecs import BOM_UTF8
@@ -15,23 +15,23 @@ _BLOCK_SIZE = 1 << 16
 
 @frozen
 class Position:
-    """A place in a log: `seq` records, `offset` bytes, and the checksum of those bytes."""
+    """A position in a log: `seq` records, `offset` bytes, and the checksum of those bytes."""
 
     seq: int = 0
     offset: int = 0
     crc: int = 0
 
     def past(self, count: int, data: bytes) -> "Position":
-        """The place after a further `count` records, stored as `data`."""
+        """Returns the position after a further `count` records, stored as `data`."""
         return Position(self.seq + count, self.offset + len(data), crc32(data, self.crc))
 
 
 def blocks(
     descriptor: int, offset: int, size: int = _BLOCK_SIZE
 ) -> Iterator[tuple[list[str], bytes]]:
-    """Runs of records from `offset` on, each with its bytes. A torn last record is left out.
+    """Yields batches of records from `offset` on, with their bytes. It omits a torn last record.
 
-    Only a line without its newline can be torn. Any other bad line is damage, and is handed over.
+    Only a line without its newline counts as torn. Other bad lines are yielded as they are.
     """
     # Each read starts at a line, so that halves of two different writes are never joined.
     while data := os.pread(descriptor, size, offset):
@@ -51,7 +51,7 @@ def blocks(
 
 
 def checksum(descriptor: int, length: int) -> int:
-    """The checksum of a file's first `length` bytes."""
+    """Returns the checksum of a file's first `length` bytes."""
     crc = 0
     for offset in range(0, length, _BLOCK_SIZE):
         crc = crc32(os.pread(descriptor, min(_BLOCK_SIZE, length - offset), offset), crc)

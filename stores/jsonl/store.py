@@ -1,11 +1,9 @@
-"""A folder with one file of JSON lines for each session."""
+"""Opens, reads, lists and deletes the logs in a folder."""
 
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
-from threading import Lock
 
 from attrs import frozen
 
@@ -19,23 +17,23 @@ from turnfold.stores.protocol import Writer
 
 _SUFFIX = ".jsonl"
 _SIDE_SUFFIXES = (snapshots.SUFFIX, snapshots.DRAFT_SUFFIX, TORN_SUFFIX)
-_MOST_BOOKMARKS = 4096
+_MAX_BOOKMARKS = 4096
 
 
 @frozen
 class _Bookmark:
-    """Where a reader stopped. The bytes just before, a record's checksum, identify the place."""
+    """Where a reader stopped. The bytes `before` it, a checksum, show if the log has changed."""
 
     seq: int = 0
     offset: int = 0
     before: bytes = b""
 
-    def holds(self, descriptor: int) -> bool:
+    def is_valid(self, descriptor: int) -> bool:
         return os.pread(descriptor, len(self.before), self.offset - len(self.before)) == self.before
 
 
 class JsonlStore:
-    """Sessions as text files in `folder`, which is created when the first one is opened."""
+    """Keeps sessions as text files in `folder`, which is created when the first is opened."""
 
     blocking = True
 
@@ -43,18 +41,16 @@ class JsonlStore:
         files.require_posix()
         self.folder = files.absolute(folder)
         self._bookmarks: dict[Path, _Bookmark] = {}
-        self._bookmarks_lock = Lock()
 
     def __repr__(self) -> str:
         return f"JsonlStore({str(self.folder)!r})"
 
     def open(self, session: str) -> Writer:
-        """Take ownership of a session, new or old."""
+        """Takes ownership of a new or existing session."""
         path = self._path(session)
         with errors.reporting(self.folder):
-            if not self._exists():
-                files.make_folder(self.folder)
-            descriptor = self._lock(session, path)
+            self._require_folder(create=True)
+            descriptor = files.lock(path, if_busy=errors.busy(session, self.folder))
             try:
                 return JsonlWriter(session, path, descriptor)
             except BaseException:
@@ -62,26 +58,25 @@ class JsonlStore:
                 raise
 
     def read(self, session: str, after: int = 0) -> Iterator[str]:
-        """The records that follow number `after`. Polling for more reads only what is new."""
+        """Returns the records that follow number `after`. Polling reads only what is new."""
         path = self._path(session)
         self._require_records(session, path)
-        return chain.from_iterable(self._runs(path, max(after, 0)))
+        return self._read(path, max(after, 0))
 
     def sessions(self) -> list[str]:
-        """The ids of the sessions that have records, sorted."""
+        """Returns the ids of the sessions that have records, sorted."""
         with errors.reporting(self.folder):
-            if not self._exists():
-                raise errors.no_store(self.folder)
+            self._require_folder()
             logs = [path for path in self.folder.iterdir() if path.suffix == _SUFFIX]
             return sorted(filter(None, map(_session_in, filter(_has_records, logs))))
 
     def delete(self, session: str) -> None:
-        """Remove a session's log and the files beside it."""
+        """Removes a session's log and the files beside it."""
         path = self._path(session)
         with errors.reporting(self.folder):
             if not path.exists():
                 self._require_records(session, path)
-            descriptor = self._lock(session, path)
+            descriptor = files.lock(path, if_busy=errors.busy(session, self.folder))
             try:
                 if not os.fstat(descriptor).st_size:
                     path.unlink()
@@ -94,50 +89,40 @@ class JsonlStore:
                 files.unlock(descriptor)
 
     def close(self) -> None:
-        """Do nothing: only writers hold files open."""
+        """Does nothing: only writers hold files open."""
 
     def _path(self, session: str) -> Path:
         return self.folder / (key_of(session) + _SUFFIX)
 
-    def _exists(self) -> bool:
-        if self.folder.is_dir():
-            return True
-        if self.folder.exists() and not self.folder.is_dir():
+    def _require_folder(self, *, create: bool = False) -> None:
+        if create and not self.folder.exists():
+            files.make_folder(self.folder)
+        if not self.folder.exists():
+            raise errors.no_store(self.folder)
+        if not self.folder.is_dir():
             raise StoreError(
                 f"{self.folder} is a file. A store is a folder of logs, "
                 "or a SQLite file whose name ends in .db, .sqlite or .sqlite3."
             )
-        return False
-
-    def _lock(self, session: str, path: Path) -> int:
-        if (descriptor := files.lock(path)) is None:
-            raise errors.busy(session, self.folder)
-        return descriptor
 
     def _require_records(self, session: str, path: Path) -> None:
         with errors.reporting(self.folder):
-            if not self._exists():
-                raise errors.no_store(self.folder)
+            self._require_folder()
             if not _has_records(path):
                 raise errors.not_found(session, self.folder)
 
-    def _runs(self, path: Path, after: int) -> Iterator[list[str]]:
+    def _read(self, path: Path, after: int) -> Iterator[str]:
         with errors.reporting(path), path.open("rb", buffering=0) as file:
             mark = self._bookmarks.get(path)
-            if mark is None or mark.seq > after or not mark.holds(file.fileno()):
+            if mark is None or mark.seq > after or not mark.is_valid(file.fileno()):
                 mark = _Bookmark()
             for records, data in blocks(file.fileno(), mark.offset):
-                yield records[max(after - mark.seq, 0) :]
+                yield from records[max(after - mark.seq, 0) :]
                 before = (mark.before + data[-64:])[-64:]
                 mark = _Bookmark(mark.seq + len(records), mark.offset + len(data), before)
-                self._remember(path, mark)
-
-    def _remember(self, path: Path, mark: _Bookmark) -> None:
-        with self._bookmarks_lock:
-            self._bookmarks.pop(path, None)
-            self._bookmarks[path] = mark
-            if len(self._bookmarks) > _MOST_BOOKMARKS:
-                del self._bookmarks[next(iter(self._bookmarks))]
+                if len(self._bookmarks) > _MAX_BOOKMARKS:
+                    self._bookmarks.clear()
+                self._bookmarks[path] = mark
 
 
 def _has_records(path: Path) -> bool:
@@ -147,7 +132,7 @@ def _has_records(path: Path) -> bool:
 
 
 def _session_in(log: Path) -> str | None:
-    """The id that leads to this file, if any does."""
+    """Returns the id of the session whose log this is, or None if no id has this file name."""
     with suppress(FileNotFoundError, ValueError):
         name = log.with_suffix(ID_SUFFIX).read_text("ascii") if is_shortened(log.stem) else log.stem
         if key_of(session := unescape(name)) == log.stem:

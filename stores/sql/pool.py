@@ -1,6 +1,6 @@
 """Database connections, shared by all the stores of a process that name one database.
 
-A thousand sessions may each make their own store from the same text. They still cost only the
+A thousand sessions may each make their own store from the same URL. They still use only the
 connections of one pool, which are made when needed and closed when the last user leaves.
 """
 
@@ -8,88 +8,80 @@ connections of one pool, which are made when needed and closed when the last use
 import logging  # noqa: F401
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping
 from threading import Lock, RLock
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
-PAGE_SIZE = 2000
 
-
-class Link(ABC):
-    """Room for one connection, which whoever holds `lock` may use."""
+class Slot(ABC):
+    """Holds at most one connection, made on demand. Only the thread that holds `lock` uses it."""
 
     def __init__(self) -> None:
         self.lock = Lock()
 
     @abstractmethod
+    def query(self, statement: str, parameters: Mapping[str, object]) -> list[Any]:
+        """Runs a read-only query. Returns no rows if the store's tables do not exist yet."""
+
+    @abstractmethod
     def disconnect(self) -> None:
-        """Close the connection, if there is one."""
+        """Closes the connection, if there is one."""
 
     def before_fork(self) -> None:  # noqa: B027
-        """Make the connection safe to copy."""
+        """Prepares the connection for being copied into a child process."""
 
     def after_fork_in_child(self) -> None:  # noqa: B027
-        """Let go of the copy without disturbing the parent."""
+        """Drops the child's copy of the connection without disturbing the parent's."""
 
 
-L = TypeVar("L", bound=Link)
+SlotT = TypeVar("SlotT", bound=Slot)
 
 
-class Pool(Generic[L]):
-    """The links to one database. Readers have their own, so that they never hold up a writer."""
+class Pool(Generic[SlotT]):
+    """The connections to one database. Readers have their own, so they never delay a writer."""
 
-    def __init__(self, reader: L, writers: Sequence[L]) -> None:
-        self.reader = reader
-        self.writers = writers
-        self.links = (reader, *writers)
+    def __init__(self, make_slot: Callable[[], SlotT], writers: int) -> None:
+        self.reader = make_slot()
+        self.writers = [make_slot() for _ in range(writers)]
+        self.slots = (self.reader, *self.writers)
         self._users: WeakSet[object] = WeakSet()
 
     def join(self, user: object) -> None:
-        """Keep the connections open for `user`."""
+        """Keeps the connections open until `user` leaves."""
         with registry_lock:
             self._users.add(user)
 
     def leave(self, user: object) -> None:
-        """Close the connections, unless someone else is using them."""
+        """Removes `user`, and closes the connections if it was the last."""
         with registry_lock:
             self._users.discard(user)
-        for link in self.links:
+        for slot in self.slots:
             if not self._users:
-                with link.lock:
+                with slot.lock:
                     if not self._users:
-                        link.disconnect()
+                        slot.disconnect()
 
 
 _registry: WeakValueDictionary[object, Pool[Any]] = WeakValueDictionary()
 registry_lock = RLock()
-_held_for_fork: list[Link] = []
+_held_for_fork: list[Slot] = []
 
 
-def shared_pool(database: object, make: Callable[[], Pool[L]]) -> Pool[L]:
-    """This process's pool for `database`."""
+def shared_pool(database: object, make_slot: Callable[[], SlotT], *, writers: int) -> Pool[SlotT]:
+    """Returns this process's pool for `database`, and creates it if there is none."""
     with registry_lock:
         if (pool := _registry.get(database)) is None:
-            pool = _registry[database] = make()
+            pool = _registry[database] = Pool(make_slot, writers)
         return pool
-
-
-def pages(fetch: Callable[[int], list[tuple[int, str]]], after: int) -> Iterator[list[str]]:
-    """The records that follow `after`, a query at a time, so that a slow reader holds nothing."""
-    while True:
-        rows = fetch(after)
-        yield [record for _, record in rows]
-        if len(rows) < PAGE_SIZE:
-            return
-        after = rows[-1][0]
 
 
 def _before_fork() -> None:
     registry_lock.acquire()
-    for link in [link for pool in _registry.values() for link in pool.links]:
-        link.lock.acquire()
-        _held_for_fork.append(link)
-        link.before_fork()
+    for slot in [slot for pool in _registry.values() for slot in pool.slots]:
+        slot.lock.acquire()
+        _held_for_fork.append(slot)
+        slot.before_fork()
 
 
 def _after_fork() -> None:
@@ -99,8 +91,8 @@ def _after_fork() -> None:
 
 
 def _after_fork_in_child() -> None:
-    for link in _held_for_fork:
-        link.after_fork_in_child()
+    for slot in _held_for_fork:
+        slot.after_fork_in_child()
     _after_fork()
 
 

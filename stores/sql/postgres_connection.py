@@ -1,13 +1,13 @@
-"""A connection to PostgreSQL. Only this module imports psycopg, and it is imported on use."""
+"""Connects to PostgreSQL. This module alone imports psycopg, and is loaded on first use."""
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self, TypeVar
 
 from turnfold.engine.errors import StoreError, UsageError
 from turnfold.stores import errors
-from turnfold.stores.sql.pool import Link
+from turnfold.stores.sql.pool import Slot
 
 try:
     import psycopg
@@ -77,53 +77,57 @@ WHERE current_setting('synchronous_commit') = 'off'
 """
 
 
-class Connection:
-    """One server session, and so one holder of advisory locks. Once lost, it stays lost."""
+class PostgresConnection:
+    """One connection to the server. It never reconnects, since its advisory locks end with it."""
 
     def __init__(self, url: str, place: str) -> None:
         self._place = place
         self.has_tables = False
-        with self._reporting():
+        with errors.reporting(self._place, psycopg.Error, UnicodeError):
             options: dict[str, Any] = _CLIENT_DEFAULTS | _parse(url)
             self._raw = psycopg.connect(**options, autocommit=True)
             self._cursor = self._raw.cursor()
-            try:
-                self._raw.execute(_SERVER_SETTINGS)
-            except BaseException:
-                self.close()
-                raise
+        with self.closed_on_error():
+            self.execute(_SERVER_SETTINGS)
 
     @property
     def lost(self) -> bool:
         """Whether the connection is known to be closed or broken."""
         return self._raw.closed
 
-    def execute(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]:
-        """Run one statement as a transaction of its own, and return its rows."""
-        with self._reporting():
+    def execute(self, statement: str, **parameters: object) -> list[Any]:
+        """Runs one statement as a transaction of its own, and returns its rows."""
+        with errors.reporting(self._place, psycopg.Error, UnicodeError):
             cursor = self._cursor.execute(statement, parameters)
             return [] if cursor.rownumber is None else cursor.fetchall()
 
-    def find_tables(self, *, create: bool) -> None:
-        """Set `has_tables`, refusing those of a later release."""
-        self.has_tables = self._inspect()
+    def find_tables(self, *, create: bool) -> Self:
+        """Sets `has_tables`, and with `create` makes missing tables. Returns the connection."""
+        self.has_tables = self.has_tables or self._inspect()
         if create and not self.has_tables:
-            try:
+            with self.closed_on_error():
                 self.execute(f"SELECT pg_advisory_lock({_SETUP_LOCK})")
-                if not self._inspect():
+                if not self._inspect():  # Another process may have been faster.
                     self.execute(_SCHEMA)
                 self.execute(f"SELECT pg_advisory_unlock({_SETUP_LOCK})")
-            except BaseException:
-                self.close()
-                raise
             self.has_tables = True
+        return self
+
+    @contextmanager
+    def closed_on_error(self) -> Iterator[None]:
+        """Closes the connection if the block fails, so that no lock is left behind."""
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
-        """End the server session, and with it its locks."""
+        """Closes the connection, which releases its locks."""
         self._raw.close()
 
-    def disown(self) -> None:
-        """Close a forked copy. The goodbye that libpq sends must not reach the server."""
+    def close_in_child(self) -> None:
+        """Closes a forked copy, without letting libpq's terminate message reach the server."""
         if not self.lost:
             with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
                 os.dup2(nowhere.fileno(), self._raw.fileno(), inheritable=False)
@@ -137,50 +141,45 @@ class Connection:
             raise errors.too_new(self._place, layout, _LAYOUT)
         return True
 
-    def _reporting(self) -> AbstractContextManager[None]:
-        return errors.reporting(self._place, psycopg.Error, UnicodeError)
 
-
-class PostgresLink(Link):
-    """Room for one connection, which is replaced when lost. `claims` are the sessions on it."""
+class PostgresSlot(Slot):
+    """Holds a connection, and replaces it when lost. `sessions` has the keys of its writers."""
 
     def __init__(self, url: str, place: str) -> None:
         super().__init__()
-        self.claims: set[str] = set()
+        self.sessions: set[str] = set()
         self._url = url
         self._place = place
-        self._connection: Connection | None = None
+        self._connection: PostgresConnection | None = None
 
-    def run(self, work: Callable[[Connection], T], *, create: bool = False) -> T:
-        """Do work that is safe to repeat, on a new connection if the old one has died."""
+    def run(self, work: Callable[[PostgresConnection], T], *, create: bool = False) -> T:
+        """Calls `work`, which must be safe to repeat, and reconnects if the connection is lost."""
         with self.lock:
             if (old := self._connection) is not None and not old.lost:
                 try:
-                    return _run(old, work, create)
+                    return work(old.find_tables(create=create))
                 except StoreError:
                     if not old.lost:
                         raise
             self.disconnect()
-            self._connection = Connection(self._url, self._place)
-            return _run(self._connection, work, create)
+            self._connection = PostgresConnection(self._url, self._place)
+            return work(self._connection.find_tables(create=create))
+
+    def query(self, statement: str, parameters: Mapping[str, object]) -> list[Any]:
+        """Runs a read-only query. Returns no rows if the store's tables do not exist yet."""
+        return self.run(lambda db: db.execute(statement, **parameters) if db.has_tables else [])
 
     def disconnect(self) -> None:
-        """Close the connection, if there is one."""
+        """Closes the connection, if there is one."""
         if self._connection is not None:
             self._connection.close()
             self._connection = None
 
     def after_fork_in_child(self) -> None:
-        """Drop the socket, which would keep a dead parent's sessions locked."""
-        self.claims.clear()
+        """Drops the socket, which would keep a dead parent's sessions locked."""
+        self.sessions.clear()
         if self._connection is not None:
-            self._connection.disown()
-
-
-def _run(connection: Connection, work: Callable[[Connection], T], create: bool) -> T:
-    if not connection.has_tables:
-        connection.find_tables(create=create)
-    return work(connection)
+            self._connection.close_in_child()
 
 
 def _parse(url: str) -> dict[str, Any]:

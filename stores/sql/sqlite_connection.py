@@ -1,19 +1,20 @@
-"""A connection to a SQLite file, which is first proved to be ours or empty."""
+"""Connects to a SQLite file, after checking that it is a turnfold store or empty."""
 
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from turnfold.engine.errors import StoreError
 from turnfold.stores import errors, files
-from turnfold.stores.sql.pool import Link
+from turnfold.stores.sql.pool import Slot
 
 _APPLICATION_ID = int.from_bytes(b"tfld")
 _LAYOUT = 1
-_PATIENCE = 60  # Seconds to wait for other processes' transactions.
+_BUSY_TIMEOUT = 60  # Seconds to wait for other processes' transactions.
 
 # A record's id is its session's id in the high 32 bits and its number in the low. An append then
 # touches one B-tree, whose keys never include the text.
@@ -33,48 +34,40 @@ _SCHEMA = (
 )
 
 
-class SqliteLink(Link):
-    """One connection. `file` changes when the path has come to name another file."""
+class SqliteSlot(Slot):
+    """Holds a connection to `path`. If the file is replaced, it reconnects and `inode` changes."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
-        self.reporting = errors.reporting(path, sqlite3.Error)
-        self.file: tuple[int, int] | None = None
+        self.inode: tuple[int, int] | None = None
         self._connection: sqlite3.Connection | None = None
         self.has_tables = False
-        self._syncing: bool | None = None
 
     @contextmanager
     def use(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
-        """Hold the connection. Only with `create` is a missing or empty file made a store."""
-        with self.lock, self.reporting:
-            yield self.connection(create=create)
+        """Locks and yields the connection. With `create`, a missing or empty file is set up."""
+        with self.lock, errors.reporting(self.path, sqlite3.Error):
+            if self._connection is None or not self.has_tables or self._stat() != self.inode:
+                self._connection = self._connect(create)
+            yield self._connection
 
-    def connection(self, *, create: bool = False) -> sqlite3.Connection:
-        """What `use` gives, for a caller that has entered `lock` and `reporting` itself."""
-        if self._connection is None or not self.has_tables or self._identify() != self.file:
-            self._connection = self._connect(create)
-        return self._connection
-
-    def set_sync(self, connection: sqlite3.Connection, sync: bool) -> None:
-        """Choose whether the commits that follow wait for the disk."""
-        if sync != self._syncing:
-            self._syncing = None
-            connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-            self._syncing = sync
+    def query(self, statement: str, parameters: Mapping[str, object]) -> list[Any]:
+        """Runs a read-only query. Returns no rows if the store's tables do not exist yet."""
+        with self.use() as connection:
+            return connection.execute(statement, parameters).fetchall() if self.has_tables else []
 
     def disconnect(self) -> None:
-        """Close the connection, if there is one."""
-        connection, self._connection, self._syncing = self._connection, None, None
+        """Closes the connection, if there is one."""
+        connection, self._connection = self._connection, None
         if connection is not None:
             connection.close()
 
     def before_fork(self) -> None:
-        """Disconnect, or the child's SQLite would believe that it holds the parent's locks."""
+        """Disconnects, or the child's SQLite would believe that it holds the parent's locks."""
         self.disconnect()
 
-    def _identify(self) -> tuple[int, int] | None:
+    def _stat(self) -> tuple[int, int] | None:
         try:
             status = self.path.stat()
         except FileNotFoundError:
@@ -89,10 +82,10 @@ class SqliteLink(Link):
             with suppress(FileExistsError):
                 os.close(files.private(self.path, os.O_CREAT | os.O_EXCL))
             files.sync_folder(self.path.parent)
-        if (file := self._identify()) is None:
+        if (inode := self._stat()) is None:
             raise errors.no_store(self.path)
         if Path(f"{self.path}-wal").exists():
-            # Merely closing a writable connection would fold a stranger's WAL into their file.
+            # Merely closing a writable connection would merge another program's WAL into its file.
             with closing(self._open("ro")) as connection:
                 self._inspect(connection)
         connection = self._open("rw")
@@ -102,21 +95,25 @@ class SqliteLink(Link):
             if create:
                 _switch_to_wal(connection)  # A restored backup is in another mode, too.
             if create and not self.has_tables:
-                self._create_tables(connection)
+                with transaction(connection):
+                    if not self._inspect(connection):  # Another process may have been faster.
+                        for statement in _SCHEMA:
+                            connection.execute(statement)
+                self.has_tables = True
         except BaseException:
             connection.close()
             raise
-        self.file = file
+        self.inode = inode
         return connection
 
     def _open(self, mode: str) -> sqlite3.Connection:
         address = f"{self.path.as_uri()}?mode={mode}"
         return sqlite3.connect(
-            address, timeout=_PATIENCE, isolation_level=None, check_same_thread=False, uri=True
+            address, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, uri=True
         )
 
     def _inspect(self, connection: sqlite3.Connection) -> bool:
-        """Whether the file has our tables. If it has anything else, raise."""
+        """Returns whether the file has our tables. Raises if it holds anything else."""
         try:
             application, layout, tables = connection.execute(
                 """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
@@ -139,23 +136,16 @@ class SqliteLink(Link):
     def _not_ours(self, what: str) -> StoreError:
         return StoreError(f"{self.path} is {what}, and was left as it is. Choose another file.")
 
-    def _create_tables(self, connection: sqlite3.Connection) -> None:
-        with transaction(connection):
-            if not self._inspect(connection):
-                for statement in _SCHEMA:
-                    connection.execute(statement)
-        self.has_tables = True
-
 
 def transaction(connection: sqlite3.Connection) -> sqlite3.Connection:
-    """Begin a write, for a `with` block that commits it or rolls it back."""
+    """Begins a write transaction, for a `with` block that commits it or rolls it back."""
     connection.execute("BEGIN IMMEDIATE")
     return connection
 
 
 def _switch_to_wal(connection: sqlite3.Connection) -> None:
     # This statement ignores the busy timeout when two processes run it at once.
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _BUSY_TIMEOUT
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL").fetchall()

@@ -1,4 +1,4 @@
-"""Reading conversations that other programs wrote. Nothing here alters its source."""
+"""Reads conversations that other programs wrote. Reading never changes the source."""
 
 from turnfold.stores.transcripts.loading import Transcript, load_transcript
 from turnfold.stores.transcripts.source import SeveralSessions

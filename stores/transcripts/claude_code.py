@@ -1,4 +1,4 @@
-"""Claude Code logs: a tree of entries, with each block of a reply on a line of its own."""
+"""Reads Claude Code logs: a tree of entries, with each block of a reply on a line of its own."""
 
 from collections import defaultdict
 
@@ -16,7 +16,7 @@ class _Entry:
     uuid: str
     role: str
     reply: str
-    """What the entries of one reply share."""
+    """The message id, which all the entries of one reply share."""
     content: str | list[Item]
     model: str | None
 
@@ -26,7 +26,7 @@ class _Entry:
 
 
 def recognises(records: list[Numbered]) -> bool:
-    """Whether the records are linked as Claude Code links them."""
+    """Returns whether the records are linked as Claude Code links them."""
     return any(
         isinstance(record, dict)
         and "role" not in record
@@ -36,7 +36,7 @@ def recognises(records: list[Numbered]) -> bool:
 
 
 def read(records: list[Numbered]) -> Source:
-    """The branch that was written to last, from its last compaction on."""
+    """Returns the branch that was written to last, from its last compaction on."""
     linked = [(n, r) for n, r in records if text_or_none(expect(r, dict, n, "a line").get("uuid"))]
     # A subagent's own log is all side chain.
     linked = [(line, record) for line, record in linked if not record.get("isSidechain")] or linked
@@ -65,7 +65,7 @@ def _entry(line: int, record: Item) -> _Entry:
 
 
 def _relink_preserved(linked: list[Numbered], parents: dict[str, str | None], leaf: str) -> str:
-    """Put the entries that the last compaction kept behind its summary, and return the leaf."""
+    """Moves the entries that the last compaction kept to after its summary. Returns the leaf."""
     for _, record in reversed(linked):
         match record:
             case {
@@ -86,7 +86,7 @@ def _relink_preserved(linked: list[Numbered], parents: dict[str, str | None], le
 
 
 def _messages(branch: list[_Entry], entries: dict[str, _Entry]) -> list[tuple[int, Item]]:
-    """Whole replies, each with its results. Parallel calls leave some of both off the branch."""
+    """Returns whole replies with their results, which parallel calls put on other branches."""
     live = {entry.uuid for entry in branch}
     replies = defaultdict(list)
     results: dict[str, tuple[int, Item]] = {}

@@ -1,4 +1,4 @@
-"""Codex rollouts: Responses items among records of other kinds."""
+"""Reads Codex rollouts, which hold Responses items among records of other kinds."""
 
 from turnfold.engine.history.items import Item
 from turnfold.stores.transcripts.source import Numbered, Source, expect, text_or_none
@@ -18,13 +18,13 @@ _INJECTED = (
 
 
 def recognises(records: list[Numbered]) -> bool:
-    """Whether the first record is one of a rollout."""
+    """Returns whether the records begin as a rollout does."""
     first = records[0][1]
     return isinstance(first, dict) and first.get("type") in _RECORDS and "payload" in first
 
 
 def read(records: list[Numbered]) -> Source:
-    """The history as it stands after the last compaction and rollback."""
+    """Returns the history as it stands after the last compaction and rollback."""
     items: list[tuple[int, Item]] = []
     model = None
     for line, record in records:
@@ -55,13 +55,9 @@ def _compacted(items: list[tuple[int, Item]], payload: Item, line: int) -> list[
 
 
 def _roll_back(items: list[tuple[int, Item]], turns: int) -> None:
-    cut = len(items)
-    for index in reversed(range(len(items))):
-        if turns <= 0:
-            break
-        if _begins_turn(items[index][1]):
-            cut, turns = index, turns - 1
-    del items[cut:]
+    starts = (index for index in reversed(range(len(items))) if _begins_turn(items[index][1]))
+    undone = [start for _, start in zip(range(turns), starts, strict=False)]
+    del items[min(undone, default=len(items)) :]
 
 
 def _begins_turn(item: Item) -> bool:

@@ -1,4 +1,4 @@
-"""Reading another program's SQLite file."""
+"""Reads another program's SQLite file."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _WAL_FLAG = slice(18, 19)
 
 @contextmanager
 def read_only(path: Path) -> Iterator[sqlite3.Connection]:
-    """A connection that changes nothing on disk."""
+    """Yields a connection that changes nothing on disk."""
     path = path.resolve()
     with path.open("rb") as file:
         uses_wal = file.read(100)[_WAL_FLAG] == b"\2"
@@ -32,13 +32,13 @@ def read_only(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def has_table(connection: sqlite3.Connection, name: str) -> bool:
-    """Whether the database has this table."""
+    """Returns whether the database has this table."""
     query = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?"
     return connection.execute(query, (name,)).fetchone() is not None
 
 
 def parse_cell(cell: object, row: int, what: str) -> Any:
-    """The JSON in a cell."""
+    """Parses the JSON in a cell. Raises `BadLine` if it is invalid."""
     try:
         return parse(cell.decode() if isinstance(cell, bytes) else str(cell))
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""A JSON or JSONL file, parsed so that each record remembers where it stood."""
+"""Parses a JSON or JSONL file, and notes where in the text each record is."""
 
 import codecs
 import json
@@ -15,7 +15,7 @@ from turnfold.stores.transcripts.source import BadLine, Numbered
 _decode = json.JSONDecoder().raw_decode
 _NOT_SPACE = re.compile(r"[^ \t\r\n]|\Z")
 _NOT_PUNCTUATION = re.compile(r"[^ \t\r\n,:]|\Z")
-_PACKED = (b"\x28\xb5\x2f\xfd", b"\x1f\x8b")  # zstd, gzip
+_COMPRESSED = (b"\x28\xb5\x2f\xfd", b"\x1f\x8b")  # zstd, gzip
 
 _Span = tuple[Any, int, int]
 
@@ -27,7 +27,7 @@ class Document:
     data: bytes
     """The file as it was read."""
     text: str
-    """All but a torn last line."""
+    """The decoded file, without a torn last line."""
     encoding: str
     records: list[Numbered]
     spans: list[tuple[int, int]]
@@ -40,8 +40,8 @@ class Document:
 
 
 def parse_document(data: bytes) -> Document:
-    """Parse JSONL, a JSON array or a request body. Raises `BadLine`."""
-    if data.startswith(_PACKED):
+    """Parses JSONL, a JSON array or a request body. Raises `BadLine`."""
+    if data.startswith(_COMPRESSED):
         raise BadLine(1, "the file is compressed; unpack it first, with zstd -d or gunzip")
     encoding = json.detect_encoding(data)
     try:
@@ -74,7 +74,7 @@ def parse_document(data: bytes) -> Document:
 
 
 def history_field(value: object) -> str | None:
-    """The field that holds the history, if this is a request body."""
+    """Returns the name of the field that holds the history, if `value` is a request body."""
     if not isinstance(value, dict) or "role" in value:
         return None
     if isinstance(value.get("messages"), list):
@@ -84,7 +84,7 @@ def history_field(value: object) -> str | None:
 
 
 def _top_level(text: str) -> tuple[list[_Span], int]:
-    """The values that follow one another in the text, and where a torn one begins."""
+    """Returns the top-level values in the text, and where a torn one begins or the text ends."""
     spans: list[_Span] = []
     start = _find(_NOT_SPACE, text, 0)
     while start < len(text):
@@ -110,7 +110,7 @@ def _top_level(text: str) -> tuple[list[_Span], int]:
 
 
 def _is_torn(text: str, start: int, error: json.JSONDecodeError) -> bool:
-    """Whether the rest is the beginning of one line, or the zeros that a crash can leave."""
+    """Returns whether the rest is one line cut short, or the zeros that a crash can leave."""
     rest = text[start:].rstrip()
     if "\n" in rest or not rest.startswith(("{", "\0")):
         return False
@@ -119,7 +119,7 @@ def _is_torn(text: str, start: int, error: json.JSONDecodeError) -> bool:
 
 
 def _members(text: str, opening: int) -> Iterator[_Span]:
-    """The elements of a valid array, or the keys and values of a valid object in turn."""
+    """Yields the elements of a valid array, or the keys and values of a valid object in turn."""
     start = _find(_NOT_PUNCTUATION, text, opening + 1)
     while text[start] not in "]}":
         value, end = _decode(text, start)

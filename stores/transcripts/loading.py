@@ -1,6 +1,5 @@
-"""From a path to a repaired history."""
+"""Loads a transcript: recognises its format, reads it and repairs it."""
 
-import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,7 +46,7 @@ class Transcript:
 def load_transcript(
     path: str | os.PathLike[str], *, dialect: DialectName | None = None, session: str | None = None
 ) -> Transcript:
-    """Read and repair a message list, a request body or another product's session.
+    """Reads and repairs a message list, a request body or another product's session.
 
     `session` picks one from an OpenWorker folder or an openai-agents database. The source is never
     written to. Raises `TranscriptError`, which names the file, the line and the cause.
@@ -59,8 +58,8 @@ def load_transcript(
 
 
 def read_path(path: Path, dialect: DialectName | None, session: str | None) -> Transcript:
-    """Like `load_transcript`, but messages keep the keys that their product never sends."""
-    with _collector_paused(), _blaming(str(path)):
+    """Loads a transcript as `load_transcript` does, but keeps OpenWorker's private keys."""
+    with _errors_naming(str(path)):
         if path.is_dir():
             return _read_openworker(path, dialect, session)
         with path.open("rb") as file:
@@ -79,26 +78,15 @@ def read_path(path: Path, dialect: DialectName | None, session: str | None) -> T
 
 
 def read_stream(stream: IO[bytes], name: str, dialect: DialectName | None) -> Transcript:
-    """Read a transcript from standard input or the like."""
-    with _collector_paused(), _blaming(name):
+    """Reads and repairs a transcript from a stream, such as standard input."""
+    with _errors_naming(name):
         document = _parse(stream, name)
         return _repaired(name, _interpret(document, dialect), document, dialect)
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Parsed JSON has no cycles, yet the collector would search a large file's again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _errors_naming(name: str) -> Iterator[None]:
+    """Turns a bad line or an `OSError` into a `TranscriptError` that names the file."""
     try:
         yield
     except BadLine as error:
@@ -159,7 +147,7 @@ def _read_database(path: Path, dialect: DialectName | None, session: str | None)
             )
         session = choose_session(str(path), openai_agents.sessions(connection), session)
         name = f"{path}[{session}]"
-        with _blaming(name):
+        with _errors_naming(name):
             return _repaired(name, openai_agents.read(connection, session), None, dialect)
 
 
@@ -172,7 +160,7 @@ def _read_openworker(folder: Path, dialect: DialectName | None, session: str | N
     session = choose_session(str(folder), list(rows), session)
     file = openworker.file_of(folder, session)
     name = str(file or f"{folder / openworker.INDEX}[{session}]")
-    with _blaming(name):
+    with _errors_naming(name):
         document = None
         if file:
             with file.open("rb") as stream:

@@ -1,4 +1,4 @@
-"""OpenWorker: a file of chat messages for each session, and an index in SQLite."""
+"""Reads OpenWorker's folder: a file of chat messages for each session, and an index in SQLite."""
 
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,12 @@ _NEVER_SENT = _PRIVATE | {"ts", "source", "reasoning", "usage"}
 
 
 def is_notice(record: object) -> bool:
-    """Whether a record is only for display."""
+    """Returns whether a record is only for display."""
     return isinstance(record, dict) and record.get("role") == "notice"
 
 
 def recognises(records: list[Numbered]) -> bool:
-    """Whether any record has what only OpenWorker writes."""
+    """Returns whether any record has what only OpenWorker writes."""
     return any(
         is_notice(record) or (isinstance(record, dict) and not _PRIVATE.isdisjoint(record))
         for _, record in records
@@ -27,12 +27,12 @@ def recognises(records: list[Numbered]) -> bool:
 
 
 def as_sent(message: Item) -> Item:
-    """A message without the keys that OpenWorker keeps to itself."""
+    """Returns a message without the keys that OpenWorker never sends to a provider."""
     return {key: value for key, value in message.items() if key not in _NEVER_SENT}
 
 
 def index(folder: Path) -> dict[str, dict[str, Any]]:
-    """Each session's row, by id. A session that has only a file has an empty row."""
+    """Returns each session's row in the index, by id. It is empty if there is only a file."""
     rows: dict[str, dict[str, Any]] = {
         file.stem: {} for file in (folder / CONVERSATIONS).glob("*.jsonl")
     }
@@ -45,19 +45,19 @@ def index(folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def file_of(folder: Path, session: str) -> Path | None:
-    """The session's file, if it has one."""
+    """Returns the session's file, if it has one."""
     file = folder / CONVERSATIONS / f"{session}.jsonl"
     return file if file.stem == session and file.exists() else None
 
 
 def inline_records(row: dict[str, Any]) -> list[Numbered]:
-    """The messages of an old session, which were kept in its row."""
+    """Returns the messages of an old session, which were kept in its row."""
     messages = parse_cell(row.get("messages") or "[]", 1, "the messages column")
     return list(enumerate(expect(messages, list, 1, "the messages column"), 1))
 
 
 def read(records: list[Numbered], row: dict[str, Any]) -> Source:
-    """The messages that OpenWorker would send next."""
+    """Returns the messages that OpenWorker would send next."""
     compaction = parse_cell(row.get("compaction") or "null", 1, "the compaction column")
     if compaction:
         records = _compacted(records, expect(compaction, dict, 1, "the compaction column"))
@@ -66,7 +66,7 @@ def read(records: list[Numbered], row: dict[str, Any]) -> Source:
 
 
 def _compacted(records: list[Numbered], compaction: Item) -> list[Numbered]:
-    """The system message, a summary, and all from the boundary on. A stale boundary is ignored."""
+    """Puts the summary in place of the messages before the boundary, unless that is stale."""
     boundary, summary = compaction.get("boundary_index"), compaction.get("summary_text")
     if not (isinstance(boundary, int) and 0 < boundary < len(records) and text_or_none(summary)):
         return records

@@ -1,4 +1,4 @@
-"""pi and OpenClaw sessions: a tree of entries, with messages in a form of pi's own."""
+"""Reads pi and OpenClaw sessions: a tree of entries, with messages in pi's own format."""
 
 from turnfold.engine.history.items import Item
 from turnfold.engine.settings import DialectName
@@ -14,13 +14,13 @@ from turnfold.stores.transcripts.source import (
 
 
 def recognises(records: list[Numbered]) -> bool:
-    """Whether the first record is a session header."""
+    """Returns whether the first record is a session header."""
     first = records[0][1]
     return isinstance(first, dict) and first.get("type") == "session"
 
 
 def read(records: list[Numbered], dialect: DialectName | None) -> Source:
-    """The branch that was written to last, by default in the dialect of its last reply."""
+    """Returns the branch that was written to last, by default in the dialect of its last reply."""
     for line, record in records:
         expect(record, dict, line, "a line")
     # The first version had no ids: it was one list, and referred to entries by index.
@@ -49,7 +49,7 @@ def read(records: list[Numbered], dialect: DialectName | None) -> Source:
 
 
 def _since_compaction(branch: dict[str, Numbered]) -> list[Numbered]:
-    """The last summary, the entries that it kept, and those that came after it."""
+    """Returns the last summary, the entries that it kept, and those that came after it."""
     entries, keys = list(branch.values()), list(branch)
     compactions = [n for n, (_, entry) in enumerate(entries) if entry.get("type") == "compaction"]
     if not compactions:
@@ -62,7 +62,7 @@ def _since_compaction(branch: dict[str, Numbered]) -> list[Numbered]:
 
 
 def _message(line: int, entry: Item) -> Item | None:
-    """The user, assistant or toolResult message that an entry puts before the model, if any."""
+    """Returns the user, assistant or toolResult message that the model sees for an entry."""
     match entry.get("type"):
         case "compaction":
             return _user("A summary of the conversation so far:\n\n{summary}", entry, line)

@@ -1,4 +1,4 @@
-"""What every reader produces, and how it complains."""
+"""The result type, errors and helpers that the readers of all formats share."""
 
 from typing import Any, TypeAlias, TypeVar
 
@@ -46,19 +46,19 @@ class SeveralSessions(TranscriptError):
 
 
 def expect(value: object, kind: type[_T], line: int, what: str) -> _T:
-    """The value, if it is of this kind."""
+    """Returns `value` if it is of type `kind`, and raises `BadLine` otherwise."""
     if not isinstance(value, kind):
         raise BadLine(line, f"{what} must be {_KINDS[kind]}")
     return value
 
 
 def text_or_none(value: object) -> str | None:
-    """An optional name or id."""
+    """Returns `value` if it is a non-empty string, and None otherwise."""
     return value if value and isinstance(value, str) else None
 
 
 def choose_session(name: str, sessions: list[str], wanted: str | None) -> str:
-    """The session that was asked for, or the only one."""
+    """Returns the session that was asked for, or the only one."""
     if wanted in sessions or (wanted is None and len(sessions) == 1):
         return wanted or sessions[0]
     if not sessions:
@@ -72,9 +72,9 @@ def choose_session(name: str, sessions: list[str], wanted: str | None) -> str:
 
 
 def ancestry(parents: dict[str, str | None], leaf: str) -> list[str]:
-    """The ids from the root of a tree down to `leaf`. `parents` is in the order of the file.
+    """Returns the ids from the root of a tree down to `leaf`. `parents` is in file order.
 
-    Where a parent was never written, the entry before stands in, so that the past is not lost.
+    Where a parent was never written, the previous entry is used, so that no history is lost.
     """
     previous = dict(zip(list(parents)[1:], parents, strict=False))
     branch: dict[str, None] = {}

@@ -124,7 +124,7 @@ def test_each_commit_waits_for_the_disk_only_if_asked(store):
     with closing(store.open("a")) as writer:
         for seq, sync in enumerate([False, True, True, False, True], 1):
             writer.append(seq, records(seq, seq), sync=sync)
-            with writer._link.use() as connection:
+            with writer._slot.use() as connection:
                 assert connection.execute("PRAGMA synchronous").fetchone() == (2 if sync else 1,)
 
 

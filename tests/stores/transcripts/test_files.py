@@ -14,7 +14,7 @@ from turnfold.engine.errors import TranscriptError
 from turnfold.engine.pairing import UNKNOWN_OUTCOME, Change
 from turnfold.stores.transcripts import load_transcript
 from turnfold.stores.transcripts.loading import MAX_BYTES, read_stream
-from turnfold.stores.transcripts.rendering import rewrite
+from turnfold.stores.transcripts.writing import rewrite
 
 BROKEN = [user("größe 🙂\u2028"), asks("a"), user("more"), tool("a")]
 MENDED = [BROKEN[0], asks("a"), tool("a"), user("more")]

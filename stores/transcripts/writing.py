@@ -1,8 +1,13 @@
-"""Writing a repaired history in the form that it came in."""
+"""Writes a repaired history back, in the form that it came in."""
 
 import json
+import os
 import re
+import shutil
+import tempfile
 from collections import deque
+from itertools import count
+from pathlib import Path
 
 from turnfold.engine.history.items import Item
 from turnfold.stores.transcripts.document import Document
@@ -10,12 +15,12 @@ from turnfold.stores.transcripts.openworker import is_notice
 
 
 def as_json_lines(messages: list[Item]) -> bytes:
-    """One message a line."""
+    """Returns the messages as JSONL."""
     return _encode("".join(_dump(message) + "\n" for message in messages), "utf-8")
 
 
 def rewrite(document: Document, messages: list[Item]) -> bytes:
-    """The document with these messages in place of its own. Untouched ones keep their text."""
+    """Returns the document with its messages replaced. Unchanged ones keep their exact text."""
     pieces = _arrange(document, messages)
     if pieces == list(range(len(document.records))) and not document.torn:
         return document.data
@@ -24,9 +29,47 @@ def rewrite(document: Document, messages: list[Item]) -> bytes:
     return _encode((_array if document.is_array else _lines)(document, pieces), document.encoding)
 
 
+def write_atomically(path: Path, data: bytes) -> None:
+    """Writes a file atomically. An existing file keeps its permissions; a new one is private."""
+    if path.exists() and not path.is_file():  # a pipe or a device
+        path.write_bytes(data)
+        return
+    path = path.resolve()
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".turnfold-")
+    draft = Path(name)
+    try:
+        _write(descriptor, data)
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def back_up(path: Path, data: bytes) -> Path:
+    """Saves `data` beside `path`, under the first free name of `.bak`, `.bak2` and so on."""
+    backups = (Path(f"{path}.bak{number if number > 1 else ''}") for number in count(1))
+    while True:
+        backup = next(backups)
+        try:
+            descriptor = os.open(backup, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        except FileExistsError:
+            continue
+        _write(descriptor, data)
+        shutil.copymode(path, backup)
+        return backup
+
+
+def _write(descriptor: int, data: bytes) -> None:
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(descriptor)
+
+
 def _lines(document: Document, arranged: list[Item | int]) -> str:
     text, spans = document.text, document.spans
-    newline = _newline(text)
+    newline = "\r\n" if text[: text.find("\n") + 1].endswith("\r\n") else "\n"
     # A line takes its indentation, its ending and any blank lines after it along.
     starts, previous_end = [], 0
     for start, end in spans:
@@ -59,24 +102,17 @@ def _array(document: Document, arranged: list[Item | int]) -> str:
 
 
 def _arrange(document: Document, messages: list[Item]) -> list[Item | int]:
-    """The number of each record that is written as it was, and the other messages themselves."""
+    """Returns what to write, in order: the index of an unchanged record, or a new message."""
     numbers = {id(value): number for number, (_, value) in enumerate(document.records)}
     notices = deque(n for n, (_, value) in enumerate(document.records) if is_notice(value))
     pieces: list[Item | int] = []
     for message in messages:
         number = numbers.get(id(message))
-        while notices and number is not None and notices[0] < number and not _is_result(message):
-            pieces.append(notices.popleft())
+        if number is not None and message.get("role") != "tool":
+            while notices and notices[0] < number:
+                pieces.append(notices.popleft())
         pieces.append(message if number is None else number)
     return [*pieces, *notices]
-
-
-def _is_result(message: Item) -> bool:
-    return message.get("role") == "tool"
-
-
-def _newline(text: str) -> str:
-    return "\r\n" if text[: text.find("\n") + 1].endswith("\r\n") else "\n"
 
 
 def _dump(message: Item, indent: str | None = None) -> str:
