@@ -1,4 +1,4 @@
-"""Hypothesis strategies for histories: sound ones, and sound ones after accidents.
+"""Hypothesis strategies for valid and for corrupted histories.
 
 Each piece of real content holds a marker such as `<<7>>`, so a test can follow it through a repair.
 """
@@ -13,14 +13,12 @@ from hypothesis import strategies as st
 from turnfold.engine.history.items import Item
 from turnfold.engine.settings import DialectName
 
-DIALECTS: tuple[DialectName, ...] = ("responses", "chat", "anthropic")
-
 _ID_FIELDS = ("call_id", "tool_call_id", "tool_use_id", "approval_request_id")
-_FLAVOURS = st.sampled_from(["", " é🙂", "\u2028", "\n"])
+_SUFFIXES = st.sampled_from(["", " é🙂", "\u2028", "\n"])
 
 
-class _Writer:
-    """Writes the turns of one sound history."""
+class _HistoryWriter:
+    """Draws the texts, ids and choices for one valid history."""
 
     def __init__(self, draw: st.DrawFn) -> None:
         self.draw = draw
@@ -33,21 +31,21 @@ class _Writer:
         return f"{prefix}_{next(self._numbers)}"
 
     def text(self) -> str:
-        return f"<<{next(self._numbers)}>>{self.draw(_FLAVOURS)}"
+        return f"<<{next(self._numbers)}>>{self.draw(_SUFFIXES)}"
 
     def arguments(self) -> str:
         return f'{{"q": "<<{next(self._numbers)}>>"}}'
 
-    def said(self, part_type: str) -> str | list[Item]:
+    def content(self, part_type: str) -> str | list[Item]:
         return [{"type": part_type, "text": self.text()}] if self.maybe() else self.text()
 
     def some(self, results: list[Item], pending: bool) -> list[Item]:
-        """Results in any order: all, or fewer than all if the step is still under way."""
+        """Returns the results in any order. If the step is `pending`, at least one is missing."""
         results = self.draw(st.permutations(results))
         return results[: self.draw(st.integers(0, len(results) - 1))] if pending else results
 
 
-def _chat_step(write: _Writer, calls: int, pending: bool) -> list[Item]:
+def _chat_step(write: _HistoryWriter, calls: int, pending: bool) -> list[Item]:
     if not calls:
         return [{"role": "assistant", "content": write.text()}]
     numbered_afresh = write.maybe()
@@ -56,7 +54,9 @@ def _chat_step(write: _Writer, calls: int, pending: bool) -> list[Item]:
         {"id": key, "type": "function", "function": {"name": "f", "arguments": write.arguments()}}
         for key in ids
     ]
-    results = [{"role": "tool", "tool_call_id": key, "content": write.said("text")} for key in ids]
+    results = [
+        {"role": "tool", "tool_call_id": key, "content": write.content("text")} for key in ids
+    ]
     text = write.text() if write.maybe() else None
     return [
         {"role": "assistant", "content": text, "tool_calls": made},
@@ -64,7 +64,7 @@ def _chat_step(write: _Writer, calls: int, pending: bool) -> list[Item]:
     ]
 
 
-def _anthropic_step(write: _Writer, calls: int, pending: bool) -> list[Item]:
+def _anthropic_step(write: _HistoryWriter, calls: int, pending: bool) -> list[Item]:
     blocks: list[Item] = []
     if write.maybe():
         blocks.append({"type": "thinking", "thinking": write.text(), "signature": "sealed"})
@@ -80,7 +80,7 @@ def _anthropic_step(write: _Writer, calls: int, pending: bool) -> list[Item]:
     ]
     step: list[Item] = [{"role": "assistant", "content": blocks}]
     results = [
-        {"type": "tool_result", "tool_use_id": k, "content": write.said("text")} for k in ids
+        {"type": "tool_result", "tool_use_id": k, "content": write.content("text")} for k in ids
     ]
     if results and (results := write.some(results, pending)):
         if not pending and write.maybe():
@@ -89,7 +89,7 @@ def _anthropic_step(write: _Writer, calls: int, pending: bool) -> list[Item]:
     return step
 
 
-def _responses_step(write: _Writer, calls: int, pending: bool) -> list[Item]:
+def _responses_step(write: _HistoryWriter, calls: int, pending: bool) -> list[Item]:
     items: list[Item] = []
     if write.maybe():
         sealed = {"summary": [], "encrypted_content": write.text()}
@@ -103,7 +103,7 @@ def _responses_step(write: _Writer, calls: int, pending: bool) -> list[Item]:
     return items + [call for call, _ in pairs] + outputs
 
 
-def _responses_pair(write: _Writer) -> tuple[Item, Item]:
+def _responses_pair(write: _HistoryWriter) -> tuple[Item, Item]:
     key = write.name("call")
     kinds = ["function"] * 4 + ["custom_tool", "shell", "apply_patch", "computer", "mcp"]
     kind = write.draw(st.sampled_from(kinds))
@@ -113,10 +113,10 @@ def _responses_pair(write: _Writer) -> tuple[Item, Item]:
         case "function":
             call |= {"name": "f", "arguments": write.arguments()}
             call |= {"id": write.name("fc")} if write.maybe() else {}
-            output["output"] = write.said("input_text")
+            output["output"] = write.content("input_text")
         case "custom_tool":
             call |= {"name": "f", "input": write.text()}
-            output["output"] = write.said("input_text")
+            output["output"] = write.content("input_text")
         case "shell":
             call["action"] = {"commands": [write.text()]}
             outcome = {"type": "exit", "exit_code": 0}
@@ -138,8 +138,8 @@ _STEPS = {"chat": _chat_step, "anthropic": _anthropic_step, "responses": _respon
 
 @st.composite
 def sound_histories(draw: st.DrawFn, dialect: DialectName) -> list[Item]:
-    """Histories that every host accepts. Some end on calls that are still pending."""
-    write, step = _Writer(draw), _STEPS[dialect]
+    """Draws a history that every host accepts. Some end on calls that are still pending."""
+    write, step = _HistoryWriter(draw), _STEPS[dialect]
     history: list[Item] = []
     if dialect != "anthropic" and write.maybe():
         history.append({"role": "system", "content": write.text()})
@@ -157,20 +157,20 @@ def _index(draw: st.DrawFn, among: list[Any]) -> int:
     return draw(st.integers(0, len(among) - 1))
 
 
-def _a_list(draw: st.DrawFn, history: list[Item]) -> list[Item]:
-    """The history itself, or the blocks or calls of one of its messages."""
+def _pick_list(draw: st.DrawFn, history: list[Item]) -> list[Item]:
+    """Returns the history itself, or the blocks or calls of one of its messages."""
     inner = [m[key] for m in history for key in ("content", "tool_calls") if key in m]
     lists = [value for value in inner if value and isinstance(value, list)]
     return lists[_index(draw, lists)] if lists and draw(st.integers(0, 3)) == 3 else history
 
 
 def _drop(draw: st.DrawFn, history: list[Item]) -> None:
-    target = _a_list(draw, history)
+    target = _pick_list(draw, history)
     del target[_index(draw, target)]
 
 
 def _repeat(draw: st.DrawFn, history: list[Item]) -> None:
-    target = _a_list(draw, history)
+    target = _pick_list(draw, history)
     start = _index(draw, target)
     copies = deepcopy(target[start : start + draw(st.integers(1, 3))])
     at = draw(st.integers(0, len(target)))
@@ -178,7 +178,7 @@ def _repeat(draw: st.DrawFn, history: list[Item]) -> None:
 
 
 def _move(draw: st.DrawFn, history: list[Item]) -> None:
-    target = _a_list(draw, history)
+    target = _pick_list(draw, history)
     moved = target.pop(_index(draw, target))
     target.insert(draw(st.integers(0, len(target))), moved)
 
@@ -190,7 +190,7 @@ def _interleave(draw: st.DrawFn, history: list[Item]) -> None:
 
 
 def _reuse_ids(draw: st.DrawFn, history: list[Item]) -> None:
-    """Give some calls and their results one id, which may be empty or malformed as well."""
+    """Gives several calls and their results the same id, which may also be empty or malformed."""
     holders = [(node, field) for node in _nodes(history) for field in ("id", *_ID_FIELDS)]
     holders = [(n, f) for n, f in holders if str(n.get(f)).startswith(("c", "toolu"))]
     ids = sorted({node[field] for node, field in holders})
@@ -203,7 +203,7 @@ def _reuse_ids(draw: st.DrawFn, history: list[Item]) -> None:
 
 
 def _cut_short(draw: st.DrawFn, history: list[Item]) -> None:
-    """Leave one value as an interrupted stream would."""
+    """Truncates one value, as an interrupted stream would."""
     fields = [(n, f) for n in _nodes(history) for f in ("arguments", "signature") if n.get(f)]
     if fields:
         node, field = fields[_index(draw, fields)]
@@ -219,7 +219,7 @@ def _nodes(history: list[Item]) -> list[Item]:
     return nodes
 
 
-_ACCIDENTS: list[Callable[[st.DrawFn, list[Item]], None]] = [
+_CORRUPTIONS: list[Callable[[st.DrawFn, list[Item]], None]] = [
     _drop,
     _repeat,
     _move,
@@ -231,9 +231,9 @@ _ACCIDENTS: list[Callable[[st.DrawFn, list[Item]], None]] = [
 
 @st.composite
 def corrupted_histories(draw: st.DrawFn, dialect: DialectName) -> list[Item]:
-    """Sound histories after parts were dropped, repeated, moved, interleaved, renamed or cut."""
+    """Draws a history with parts dropped, repeated, moved, interleaved, renamed or cut."""
     history = draw(sound_histories(dialect))
-    for accident in draw(st.lists(st.sampled_from(_ACCIDENTS), min_size=1, max_size=5)):
+    for corrupt in draw(st.lists(st.sampled_from(_CORRUPTIONS), min_size=1, max_size=5)):
         if history:
-            accident(draw, history)
+            corrupt(draw, history)
     return history

@@ -21,29 +21,29 @@ class SessionMachine(RuleBasedStateMachine):
 
     @initialize(walk=walks())
     def begin(self, walk: Walk) -> None:
-        """Start a log."""
+        """Starts a log."""
         self.walk = walk
 
     @rule(data=st.data())
     def something_happens(self, data: st.DataObject) -> None:
-        """Take one fact, and the decisions that follow from it."""
+        """Applies one fact, and the decisions that follow from it."""
         self.walk.take(data.draw(next_facts(self.state)))
 
     @invariant()
     def a_running_turn_is_never_stuck(self) -> None:
-        """It waits for a tool or for a time, so something is certain to move it on."""
+        """A running turn always waits for a tool or a timer, so something will move it on."""
         if self.state.turn.status == "running" and not self.state.connection.stopped:
             calls = self.state.conversation.calls
             assert decide(self.state) or any(call.executing for call in calls)
 
     @invariant()
     def a_chain_lives_only_on_an_open_socket(self) -> None:
-        """With `store: false`, a parent dies with the socket that made it."""
+        """With `store: false`, a response can be continued only on the socket that made it."""
         if self.state.conversation.chain:
             connection = self.state.connection
             assert (connection.status, connection.route) == ("open", "websocket")
 
     def teardown(self) -> None:
-        """Check every law on the finished log."""
+        """Checks every law on the finished log."""
         for law in LOG_LAWS if hasattr(self, "walk") else ():
             law(self.walk.log)

@@ -25,12 +25,12 @@ AWKWARD_IDS = [
 
 
 def records(first: int, last: int, size: int = 0) -> list[str]:
-    """Sealed records numbered `first` to `last`, each padded with `size` characters."""
+    """Returns checksummed records `first` to `last`, each padded with `size` characters."""
     return [seal(f'{{"seq":{seq},"text":"{"x" * size}"}}') for seq in range(first, last + 1)]
 
 
 def write(store: Store, session: str, count: int) -> None:
-    """Give a new session `count` records, and close it."""
+    """Writes `count` records to a new session, and closes it."""
     with closing(store.open(session)) as writer:
         writer.append(1, records(1, count), sync=False)
 

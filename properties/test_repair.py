@@ -2,8 +2,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from turnfold.engine.dialects import DIALECTS
 from turnfold.engine.pairing import detect, repair, without_reasoning
-from turnfold.properties.histories import DIALECTS, corrupted_histories, sound_histories
+from turnfold.properties.histories import corrupted_histories, sound_histories
 from turnfold.properties.repair_laws import REPAIR_LAWS, trim_keeps_pairs_whole
 from turnfold.properties.validity import violations
 

@@ -1,4 +1,4 @@
-"""Would a provider accept this history? A second opinion that shares no code with repair."""
+"""Checks whether a provider would accept a history. It shares no code with repair, to test it."""
 
 import json
 import re
@@ -31,7 +31,7 @@ _REQUIRED: dict[str, tuple[str, type | tuple[type, ...]]] = {
 
 
 def violations(messages: _Messages, dialect: str) -> list[str]:
-    """Each reason why a strict host would refuse the history, as "index: reason".
+    """Returns each reason why a strict host would refuse the history, as "index: reason".
 
     Calls that are still unanswered at the very end are pending, which is not a violation.
     """

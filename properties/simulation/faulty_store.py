@@ -1,6 +1,7 @@
-"""A store that fails, and loses what was not synced, where a schedule says."""
+"""A store that fails, or loses records that were not synced, when a schedule says so."""
 
 from collections.abc import Iterator, Sequence
+from itertools import count
 
 from turnfold.engine.errors import StoreError
 from turnfold.properties.simulation.schedules import Crash, StoreFailure
@@ -8,7 +9,7 @@ from turnfold.stores import Snapshot, Store, Writer
 
 
 class InjectedFailure(StoreError):
-    """The failure of a store that a schedule has broken."""
+    """Raised by an append that the schedule makes fail."""
 
 
 class FaultyStore:
@@ -18,44 +19,31 @@ class FaultyStore:
 
     def __init__(self, inner: Store, faults: Sequence[StoreFailure | Crash]) -> None:
         self._inner = inner
-        self._faults = {fault.append: fault for fault in faults}
-        self._appends = 0
+        by_append = {fault.append: fault for fault in faults}
+        self._faults = map(by_append.get, count(1))
         self.read, self.sessions, self.delete = inner.read, inner.sessions, inner.delete
 
     def open(self, session: str) -> Writer:
-        """Take ownership of a session."""
-        return _FaultyWriter(self, self._inner.open(session))
+        """Opens a session, with a writer that injects the faults."""
+        return _FaultyWriter(self._inner.open(session), self._faults)
 
     def close(self) -> None:
-        """Leave the inner store to its owner."""
-
-    def next_fault(self) -> StoreFailure | Crash | None:
-        """The fault of the append that is beginning."""
-        self._appends += 1
-        return self._faults.get(self._appends)
+        """Does nothing, because the inner store belongs to the caller."""
 
 
 class _FaultyWriter:
     """Holds unsynced records back, as a page cache does, so that a crash can lose them."""
 
-    def __init__(self, store: FaultyStore, inner: Writer) -> None:
-        self._store = store
+    def __init__(self, inner: Writer, faults: Iterator[StoreFailure | Crash | None]) -> None:
         self._inner = inner
+        self._faults = faults
         self._cached: list[str] = []
         self._first_cached = 0
-
-    @property
-    def set_aside(self) -> str | None:
-        return self._inner.set_aside
-
-    def load_snapshot(self) -> Snapshot | None:
-        return self._inner.load_snapshot()
-
-    def read(self, after: int = 0) -> Iterator[str]:
-        return self._inner.read(after)
+        self.set_aside = inner.set_aside
+        self.read, self.load_snapshot = inner.read, inner.load_snapshot
 
     def append(self, first: int, records: Sequence[str], *, sync: bool) -> None:
-        fault = self._store.next_fault()
+        fault = next(self._faults)
         self._first_cached = first - len(self._cached)
         if not isinstance(fault, StoreFailure) or fault.stored:
             self._cached += records

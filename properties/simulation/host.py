@@ -1,4 +1,4 @@
-"""The host in a simulation: it acts out a schedule, and notes what it was told along the way."""
+"""Plays the host application in a simulation, and records what the session tells it."""
 
 import inspect
 from collections import Counter, deque
@@ -21,8 +21,8 @@ from turnfold.tools.definitions import Tool, external_tool, tool
 
 
 @define
-class Witness:
-    """What was seen from outside the log."""
+class Observations:
+    """What the host saw during a simulation, to be compared with the log afterwards."""
 
     prompts: int = 0
     acknowledged: list[str] = Factory(list)
@@ -31,10 +31,10 @@ class Witness:
     runs: Counter[str] = Factory(Counter)
     """How often each call's tool began, for tools that are not idempotent."""
     approved: set[str] = Factory(set)
-    faults: list[str] = Factory(list)
+    violations: list[str] = Factory(list)
 
-    def watching(self, given: Tool | Callable[..., Any]) -> Tool:
-        """The tool, counted. A plain function runs inline: a thread would not be deterministic."""
+    def watch(self, given: Tool | Callable[..., Any]) -> Tool:
+        """Wraps a tool to count its runs. A plain function runs inline, to be deterministic."""
         watched = given if isinstance(given, Tool) else tool(given)
         if (function := watched.function) is None:
             return watched
@@ -44,7 +44,7 @@ class Witness:
             key = current_call().key
             self.runs[key] += not watched.idempotent
             if watched.gate and key not in self.approved:
-                self.faults.append(f"call {key} ran without approval")
+                self.violations.append(f"call {key} ran without approval")
             value = function(*arguments, **keywords)
             return await value if inspect.isawaitable(value) else value
 
@@ -68,15 +68,15 @@ DEFAULT_TOOLS = (
 
 
 class SimulatedHost:
-    """Works through the acts, across as many openings of the session as that takes."""
+    """Performs a schedule's acts in order, however often the session has to be reopened."""
 
-    def __init__(self, acts: Iterable[Act], witness: Witness, patience: int) -> None:
+    def __init__(self, acts: Iterable[Act], observed: Observations, resumes_left: int) -> None:
         self._acts = deque(acts)
-        self._witness = witness
-        self._patience = patience
+        self._observed = observed
+        self._resumes_left = resumes_left
 
     async def act(self, session: Session) -> bool:
-        """Use the session until it must be reopened (`False`) or all is done (`True`)."""
+        """Uses the session. Returns True when all is done, or False if it must be reopened."""
         while self._acts:
             match self._acts.popleft():
                 case Send(cancel_after, interject_after, steer):
@@ -100,14 +100,14 @@ class SimulatedHost:
                 case Chore("configure"):
                     await session.configure(instructions=f"Rule {session.state.seq}.")
         await self._finish(session)
-        await self._stream(session, self._prompt())  # the session must still be of use
+        await self._stream(session, self._prompt())  # the session must still accept a prompt
         await self._finish(session)
         return True
 
     async def _finish(self, session: Session) -> None:
         while session.state.turn.status != "idle":
-            self._patience -= 1
-            assert self._patience > 0, f"the turn does not end: {session.state.turn}"
+            self._resumes_left -= 1
+            assert self._resumes_left > 0, f"the turn does not end: {session.state.turn}"
             await self._resume(session, deny=False)
 
     async def _resume(self, session: Session, *, deny: bool) -> None:
@@ -117,7 +117,7 @@ class SimulatedHost:
                 if deny:
                     await session.deny(call.key)
                 elif call.gate == "approval":
-                    self._witness.approved.add(call.key)
+                    self._observed.approved.add(call.key)
                     await session.approve(call.key)
                 else:
                     await session.supply(call.key, f"done by {call.key}.")
@@ -129,22 +129,22 @@ class SimulatedHost:
         await self._stream(session, self._prompt(), steer=steer)
 
     async def _stream(self, session: Session, prompt: str | None, *, steer: bool = False) -> None:
-        witness, shown = self._witness, ""
+        observed, shown = self._observed, ""
         with suppress(TurnFailed):
             async with session.stream(prompt, steer=steer) as updates:
-                witness.acknowledged += [prompt] if prompt else []
+                observed.acknowledged += [prompt] if prompt else []
                 async for update in updates:
                     if isinstance(update, TextDelta):
                         shown += update.text
                     elif isinstance(update, (Discard, ResponseFinished)):
                         meant = update if isinstance(update, Discard) else update.response
                         if shown != meant.text:
-                            witness.faults.append(f"streamed {shown!r} before {update}")
+                            observed.violations.append(f"streamed {shown!r} before {update}")
                         shown = ""
                     elif isinstance(update, CallFinished):
-                        witness.results.append((update.call.key, update.call.result))
-                witness.replies.append((await updates.reply()).text)
+                        observed.results.append((update.call.key, update.call.result))
+                observed.replies.append((await updates.reply()).text)
 
     def _prompt(self) -> str:
-        self._witness.prompts += 1
-        return f"Prompt {self._witness.prompts}."
+        self._observed.prompts += 1
+        return f"Prompt {self._observed.prompts}."

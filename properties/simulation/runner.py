@@ -1,4 +1,4 @@
-"""Deterministic simulation: the real driver, under a mock clock, against a schedule of faults."""
+"""Runs one schedule, and checks the guarantees on its log."""
 
 import secrets
 from collections import Counter
@@ -20,7 +20,7 @@ from turnfold.engine.state import State
 from turnfold.engine.transitions.calls import result_of
 from turnfold.opening import open_session
 from turnfold.properties.simulation.faulty_store import FaultyStore, InjectedFailure
-from turnfold.properties.simulation.host import DEFAULT_TOOLS, SimulatedHost, Witness
+from turnfold.properties.simulation.host import DEFAULT_TOOLS, Observations, SimulatedHost
 from turnfold.properties.simulation.schedules import Schedule
 from turnfold.stores import MemoryStore, Store
 from turnfold.testing import Say, SimulatedProvider
@@ -39,7 +39,7 @@ def simulate(
     store: Store | None = None,
     transport: Callable[[SimulatedProvider], Transport] | None = None,
 ) -> list[Event]:
-    """Run one schedule and return its log. Raises `AssertionError` if a guarantee is broken.
+    """Runs one schedule and returns its log. Raises `AssertionError` if a guarantee is broken.
 
     `transport` makes your own transport from the provider, which is then serving on loopback.
     Without one, the same schedule always gives the same log.
@@ -54,32 +54,32 @@ def simulate(
     )
     session = f"simulation-{secrets.token_hex(8)}" if store else "simulation"
     store = store or MemoryStore()
-    witness = Witness()
+    observed = Observations()
     with ExitStack() as stack:
         stack.enter_context(_seeded_scheduler(schedule.seed))
         if transport:
-            way = transport(stack.enter_context(provider))
+            carrier = transport(stack.enter_context(provider))
         else:
-            way = provider.transport(schedule.dialect, schedule.route)
+            carrier = provider.transport(schedule.dialect, schedule.route)
         options = {
             "model": "simulated",
-            "tools": [witness.watching(tool) for tool in tools],
+            "tools": [observed.watch(tool) for tool in tools],
             "store": FaultyStore(store, schedule.disk),
-            "transport": way,
-            "dialect": getattr(way, "dialect", schedule.dialect),
+            "transport": carrier,
+            "dialect": getattr(carrier, "dialect", schedule.dialect),
             "log_seed": schedule.seed,
         }
         clock = trio.testing.MockClock(autojump_threshold=_REAL_IDLE if transport else 0)
-        lives = trio.run(_live, schedule, session, witness, options, clock=clock)
+        closes = trio.run(_run_host, schedule, session, observed, options, clock=clock)
     log = list(decode_log(store.read(session), session))
     store.delete(session)
-    _check_safety(log, lives, provider, witness)
+    _check_safety(log, closes, provider, observed)
     return log
 
 
 @contextmanager
 def _seeded_scheduler(seed: int) -> Iterator[None]:
-    """Trio shuffles runnable tasks. This is the switch that pytest-trio uses for Hypothesis."""
+    """Seeds trio's shuffling of tasks, by the switch that pytest-trio uses for Hypothesis."""
     scheduler: Any = trio_scheduler
     was, chance = scheduler._ALLOW_DETERMINISTIC_SCHEDULING, scheduler._r.getstate()
     scheduler._ALLOW_DETERMINISTIC_SCHEDULING = True
@@ -91,12 +91,12 @@ def _seeded_scheduler(seed: int) -> Iterator[None]:
         scheduler._r.setstate(chance)
 
 
-async def _live(
-    schedule: Schedule, session_id: str, witness: Witness, options: dict[str, Any]
+async def _run_host(
+    schedule: Schedule, session_id: str, observed: Observations, options: dict[str, Any]
 ) -> list[State]:
-    """Open the session until the host is done. Returns the state at each clean close."""
-    mishaps = (*schedule.steps, *schedule.faults, *schedule.handshakes, *schedule.disk)
-    host = SimulatedHost(schedule.acts, witness, patience=len(mishaps) + 5)
+    """Reopens the session until the host is done. Returns the state at each clean close."""
+    scheduled = (*schedule.steps, *schedule.faults, *schedule.handshakes, *schedule.disk)
+    host = SimulatedHost(schedule.acts, observed, resumes_left=len(scheduled) + 5)
     closes: list[State] = []
     done = False
     with trio.move_on_after(_A_WEEK):
@@ -115,12 +115,12 @@ async def _live(
 
 
 def _check_safety(
-    log: list[Event], closes: list[State], provider: SimulatedProvider, witness: Witness
+    log: list[Event], closes: list[State], provider: SimulatedProvider, observed: Observations
 ) -> None:
-    assert not witness.faults, witness.faults[0]
+    assert not observed.violations, observed.violations[0]
     assert not provider.rejections, f"the provider saw a bad request: {provider.rejections[0].why}"
-    assert max(witness.runs.values(), default=0) <= 1, f"a tool ran twice: {witness.runs}"
-    unlogged = witness.runs.keys() - {e.key for e in log if isinstance(e, events.ToolStarted)}
+    assert max(observed.runs.values(), default=0) <= 1, f"a tool ran twice: {observed.runs}"
+    unlogged = observed.runs.keys() - {e.key for e in log if isinstance(e, events.ToolStarted)}
     assert not unlogged, f"a tool ran, and its start is not in the log: {unlogged}"
     assert (divergence := verify(log)) is None, f"the log fails verification: {divergence}"
     for state in closes:
@@ -128,20 +128,20 @@ def _check_safety(
     for request in provider.requests:
         prompts = [text for text in request.user_texts if text.startswith("Prompt ")]
         assert len(set(prompts)) == len(prompts), f"input was sent twice: {prompts}"
-    _check_nothing_lost(log, witness)
+    _check_nothing_lost(log, observed)
 
 
-def _check_nothing_lost(log: list[Event], witness: Witness) -> None:
+def _check_nothing_lost(log: list[Event], observed: Observations) -> None:
     logged = Counter(
         event.items[0]["content"] for event in log if isinstance(event, events.InputAdded)
     )
-    for prompt in witness.acknowledged:
+    for prompt in observed.acknowledged:
         assert logged[prompt] == 1, (
             f"{prompt!r} was acknowledged, and logged {logged[prompt]} times"
         )
     answers = (events.ToolFinished, events.CallClosed, events.CallDenied)
     results = [(event.key, result_of(event)) for event in log if isinstance(event, answers)]
-    for key, result in witness.results:
+    for key, result in observed.results:
         assert (key, result) in results, f"the result of {key} was shown, and is not in the log"
 
     state, said, shortened = State(), {""}, False
@@ -150,7 +150,7 @@ def _check_nothing_lost(log: list[Event], witness: Witness) -> None:
         said |= {state.turn.response.text} if state.turn.response else set()
         failure = before.turn.failure
         shortened |= isinstance(event, events.Compacted) or bool(failure and blames_input(failure))
-    for reply in witness.replies:
+    for reply in observed.replies:
         assert reply in said, f"the reply {reply!r} was returned, and is not in the log"
     seen = "".join(state.history.texts) + str(state.conversation.inbox)
     if shortened or '"compaction"' in seen:

@@ -1,7 +1,7 @@
-"""Fault schedules: all that the host, the model, the network and the disk do in one simulation."""
+"""Schedules, which say what the host, the model, the network and the disk do in a simulation."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from attrs import frozen
 from hypothesis import strategies as st
@@ -9,12 +9,15 @@ from hypothesis import strategies as st
 from turnfold import testing
 from turnfold.engine.settings import DialectName, Route
 from turnfold.testing import Call, Fault, HandshakeFault, Step
+from turnfold.testing.dialects import APIS
+from turnfold.testing.faults import Mark
+from turnfold.testing.server.steering import SteeringMode
 from turnfold.testing.value import Value
 
 
 @frozen(repr=False)
 class Send(Value):
-    """Stream a new prompt. Times are seconds from its start; a frame takes 0.01."""
+    """Streams a new prompt. Times are seconds from its start, and a frame takes 0.01."""
 
     cancel_after: float | None = None
     interject_after: float | None = None
@@ -24,7 +27,7 @@ class Send(Value):
 
 @frozen(repr=False)
 class Resume(Value):
-    """Answer any waiting calls, and go on with an unfinished turn."""
+    """Answers any waiting calls, and resumes an unfinished turn."""
 
     cancel_after: float | None = None
     deny: bool = False
@@ -32,14 +35,14 @@ class Resume(Value):
 
 @frozen(repr=False)
 class Idle(Value):
-    """Let time pass between turns."""
+    """Lets time pass between turns."""
 
     seconds: float
 
 
 @frozen(repr=False)
 class Chore(Value):
-    """Something else that hosts do between turns."""
+    """Reopens, warms up, compacts or configures the session between turns."""
 
     kind: Literal["reopen", "warm_up", "compact", "configure"]
 
@@ -69,13 +72,13 @@ class Schedule(Value):
 
     acts: tuple[Act, ...] = (Send(),)
     steps: tuple[Step, ...] = ()
-    """The model's answers, one for each request. After them it only talks."""
+    """The model's answers, one for each request. Later requests get plain text."""
     faults: tuple[Fault | None, ...] = ()
     handshakes: tuple[HandshakeFault | None, ...] = ()
     disk: tuple[StoreFailure | Crash, ...] = ()
     dialect: DialectName = "responses"
     route: Route = "websocket"
-    steering: Literal["finish", "interrupt", "unsupported"] = "finish"
+    steering: SteeringMode = "finish"
     seed: int = 0
 
 
@@ -94,29 +97,14 @@ DEFAULT_CALLS = (
 )
 """Calls to the simulation's own tools."""
 
-_WAYS: list[tuple[DialectName, Route]] = [
-    ("responses", "websocket"),
-    ("responses", "websocket"),
-    ("responses", "http"),
-    ("chat", "http"),
-    ("anthropic", "http"),
-]
+_ENDPOINTS = [(dialect, route) for dialect, api in APIS.items() for route in api.ROUTES]
+_ENDPOINTS.insert(0, ("responses", "websocket"))  # twice as often, since it has the most states
 # A response takes about a tenth of a second, and the first retry comes after about one.
 _MOMENTS = st.sampled_from([*(ticks / 100 for ticks in range(25)), 0.5, 1.5, 40])
-_POINTS: list[testing.faults.Point] = [
-    "start",
-    "created",
-    "text",
-    "before_call",
-    "call",
-    "after_call",
-    "terminal",
-    "end",
-]
 
 
 def network_faults() -> st.SearchStrategy[Fault]:
-    """What can go wrong with one request, passing or final."""
+    """Returns a strategy for the fault of one request, whether temporary or permanent."""
     faults: list[Fault] = [
         testing.ForgetParent(),
         testing.ForgetParent("codeless"),
@@ -131,7 +119,7 @@ def network_faults() -> st.SearchStrategy[Fault]:
         testing.Error("invalid_encrypted_content"),
         testing.Error("invalid_prompt"),
     ]
-    for at in _POINTS:
+    for at in get_args(Mark):
         faults += [testing.Drop(at, code=code) for code in (None, 1000, 1008, 1012)]
         faults += [testing.Stall(at), testing.Stall(at, seconds=0.1), testing.DeadPeer(at)]
         faults += [testing.Error(at=at)]
@@ -139,13 +127,13 @@ def network_faults() -> st.SearchStrategy[Fault]:
 
 
 def handshake_faults() -> st.SearchStrategy[HandshakeFault]:
-    """What can go wrong with one WebSocket handshake."""
+    """Returns a strategy for the fault of one WebSocket handshake."""
     refusals = [testing.Refuse(status) for status in (503, 429, 401)]
     return st.sampled_from([*refusals, testing.Stall(), testing.Drop(), testing.Drop(code=1008)])
 
 
 def model_steps(calls: Sequence[Call]) -> st.SearchStrategy[Step]:
-    """One response of a model that makes these calls."""
+    """Returns a strategy for one response of a model that makes these calls."""
     words = st.sampled_from([testing.Say("So."), testing.Say("Let me see.", reasoning="Hm.")])
     if not calls:
         return words
@@ -168,7 +156,7 @@ def model_steps(calls: Sequence[Call]) -> st.SearchStrategy[Step]:
 
 
 def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[Schedule]:
-    """Schedules for `simulate`, in which the model makes some of `calls`."""
+    """Returns a strategy for schedules in which the model makes some of `calls`."""
     acts = st.one_of(
         st.just(Send()),
         st.builds(Send, _MOMENTS),
@@ -183,7 +171,7 @@ def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[
     disk = st.builds(Crash, appends, st.integers(0, 8)) | st.builds(
         StoreFailure, appends, st.booleans()
     )
-    ways = [
+    schedules = [
         st.builds(
             Schedule,
             acts=st.lists(acts, min_size=1, max_size=5).map(tuple),
@@ -195,14 +183,14 @@ def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[
             disk=st.lists(disk, max_size=3).map(tuple),
             dialect=st.just(dialect),
             route=st.just(route),
-            steering=st.sampled_from(["finish", "interrupt", "unsupported"]),
+            steering=st.sampled_from(get_args(SteeringMode)),
             seed=st.integers(0, 255),
         )
-        for dialect, route in _WAYS
+        for dialect, route in _ENDPOINTS
     ]
-    return st.one_of(ways)
+    return st.one_of(schedules)
 
 
 def _fit_for(dialect: DialectName, calls: Sequence[Call]) -> Sequence[Call]:
-    """Anthropic never uses a call's id twice. Other hosts do."""
+    """Leaves out calls with fixed ids for Anthropic, which unlike others never reuses an id."""
     return [call for call in calls if dialect != "anthropic" or call.id is None]

@@ -1,4 +1,4 @@
-"""`turnfold demo`."""
+"""`turnfold demo` runs a tool loop through a dropped socket, and checks its log."""
 
 import shlex
 import sys

@@ -1,4 +1,4 @@
-"""`turnfold replay` and `turnfold verify`."""
+"""`turnfold replay` plays a stored session again, and `turnfold verify` checks its log."""
 
 import json
 import sys
@@ -21,7 +21,7 @@ from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.updates import ReasoningDelta, TextDelta
 from turnfold.replay.reading import paced, read_log, request_at, state_at, verify
 
-_NOTED = ("user", "tool", "result", "placeholder", "discard", "failure", "repair", "turn")
+_KINDS_SHOWN = ("user", "tool", "result", "placeholder", "discard", "failure", "repair", "turn")
 
 
 @click.command("replay")
@@ -66,21 +66,21 @@ def _state_text(log: Iterable[Event]) -> str:
 
 
 def _print_stream(moments: Iterable[Moment]) -> None:
-    line_holds: type | None = None
+    open_line_kind: type | None = None
     for moment in moments:
         deltas = (u for u in moment.updates if isinstance(u, (TextDelta, ReasoningDelta)))
         for kind, run in groupby(deltas, type):
             text = printable("".join(delta.text for delta in run))
-            gap = "" if line_holds in (None, kind) else "\n"
+            gap = "" if open_line_kind in (None, kind) else "\n"
             click.secho(gap + text, nl=False, dim=kind is ReasoningDelta)
-            line_holds = kind
+            open_line_kind = kind
         for entry in entries(moment):
-            if entry.kind in _NOTED:
+            if entry.kind in _KINDS_SHOWN:
                 said = "" if entry.kind == "discard" else entry.text
                 note = one_line(f"[{entry.kind}: {entry.summary}] {said}".rstrip())
-                click.secho(f"\n{note}" if line_holds else note, fg="cyan")
-                line_holds = None
-    if line_holds:
+                click.secho(f"\n{note}" if open_line_kind else note, fg="cyan")
+                open_line_kind = None
+    if open_line_kind:
         click.echo()
 
 
@@ -120,5 +120,5 @@ def verify_command(store: str, session: str, as_json: bool, **policy: Any) -> No
 def _recorded_policy(store: str, session: str) -> RetryPolicy:
     try:
         return state_at(read_log(store, session)).settings.retry
-    except LogDamaged:  # which verifying will report
+    except LogDamaged:  # `verify` will report the damage
         return RetryPolicy()

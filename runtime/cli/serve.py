@@ -1,4 +1,4 @@
-"""`turnfold serve`: the simulated provider, for anyone's tests."""
+"""`turnfold serve` runs the simulated provider for clients in other processes."""
 
 import runpy
 import signal
@@ -12,19 +12,20 @@ import click
 
 from turnfold import testing
 from turnfold.engine.errors import UsageError
+from turnfold.testing.dialects import APIS
 
 
-def _at(text: str) -> Any:
+def _point(text: str) -> Any:
     return int(text) if text.isdecimal() else text
 
 
-# Each fault's maker, and the detail that it takes when none follows a colon.
+# For each --fault NAME[:DETAIL], the function that builds the fault, and the default DETAIL.
 _FAULTS: dict[str, tuple[Callable[[Any], testing.Fault | None], str]] = {
     "none": (lambda _: None, ""),
-    "drop": (lambda at: testing.Drop(_at(at)), "text"),
+    "drop": (lambda at: testing.Drop(_point(at)), "text"),
     "close": (lambda code: testing.Drop("text", code=int(code)), "1000"),
-    "stall": (lambda at: testing.Stall(_at(at)), "text"),
-    "dead": (lambda at: testing.DeadPeer(_at(at)), "text"),
+    "stall": (lambda at: testing.Stall(_point(at)), "text"),
+    "dead": (lambda at: testing.DeadPeer(_point(at)), "text"),
     "error": (testing.Error, "server_error"),
     "failed": (testing.Failed, "server_error"),
     "junk": (testing.Junk, "malformed"),
@@ -103,7 +104,7 @@ def serve_command(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), provider:
         click.echo(f"websocket  {provider.url}")
-        for dialect in ("responses", "chat", "anthropic"):
+        for dialect in APIS:
             click.echo(f"{dialect:<9}  {provider.url_for(dialect)}")
         click.echo("Press Ctrl-C to stop.", err=True)
         while True:

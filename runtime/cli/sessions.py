@@ -1,4 +1,4 @@
-"""`turnfold ls`, `fork`, `export` and `import`."""
+"""`turnfold ls`, `fork`, `export` and `import` list and copy stored sessions."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`turnfold show`."""
+"""`turnfold show` prints the timeline of a stored session."""
 
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
@@ -29,7 +29,7 @@ _COLOURS: dict[Kind, str] = {
     "repair": "yellow",
 }
 _MARGIN = " " * 27
-_MOST_LINES, _MOST_CHARACTERS = 8, 600
+_MAX_LINES, _MAX_CHARACTERS = 8, 600
 
 
 @click.command("show")
@@ -71,7 +71,7 @@ def show_command(
 
 
 def print_timeline(entries: Iterable[Entry], *, full: bool = False) -> None:
-    """Print each entry as it comes, with its seconds since the session was last opened."""
+    """Prints each entry as it comes, with the seconds since the session was last opened."""
     start, seq = 0.0, 0
     for entry in entries:
         summary = one_line(entry.summary)
@@ -88,6 +88,6 @@ def print_timeline(entries: Iterable[Entry], *, full: bool = False) -> None:
 
 
 def _shortened(text: str) -> str:
-    start = "\n".join(text[:_MOST_CHARACTERS].split("\n")[:_MOST_LINES])
+    start = "\n".join(text[:_MAX_CHARACTERS].split("\n")[:_MAX_LINES])
     rest = len(text) - len(start)
     return f"{start}... [{rest:,} more characters; see --full]" if rest else text

@@ -19,12 +19,12 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that a terminal would obey or fail to encode."""
+    """Escapes the characters that a terminal would obey or fail to encode."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def one_line(text: str, *, keep_tabs: bool = False) -> str:
-    """Escapes line feeds as well, so that the text cannot pass for a line of our own."""
+    """Escapes like `printable`, and line feeds too, so that text cannot fake a line of ours."""
     line = printable(text).replace("\n", "\\n")
     return line if keep_tabs else line.replace("\t", "\\t")
 
@@ -51,7 +51,7 @@ def progress(label: str, items: Iterable[T] = ()) -> Iterator[Iterator[T]]:
 
 
 def local_time(at: float) -> str:
-    """A time from a log, to the second."""
+    """Formats a time from a log as local time, to the second."""
     try:
         return f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}"
     except (OverflowError, OSError, ValueError):
@@ -59,7 +59,7 @@ def local_time(at: float) -> str:
 
 
 def write_out(text: str, output: Path | None) -> None:
-    """Print `text`, or save it in a file that does not exist yet."""
+    """Prints `text`, or saves it in `output`, which must not exist yet."""
     if output is None:
         return click.echo(text)
     try:

@@ -1,4 +1,4 @@
-"""`turnfold check` and `turnfold repair`."""
+"""`turnfold check` finds the faults in transcript files, and `turnfold repair` fixes them."""
 
 import json
 import sys
@@ -131,7 +131,7 @@ def _render(transcript: Transcript, drop_reasoning: bool) -> bytes:
 
 
 def _replace(path: Path, transcript: Transcript, data: bytes) -> Path | None:
-    """Replace the input if it differs, and return its backup."""
+    """Replaces the input file if `data` differs from it, and returns the path of the backup."""
     if transcript.document is None or not path.is_file():
         raise UsageError(f"{path} is not a file of messages, so it is only read; use --output")
     if data == transcript.document.data:
@@ -149,7 +149,7 @@ def _refuse_to_overwrite(output: Path, *inputs: str) -> None:
 
 
 def _report(transcript: Transcript, *, as_json: bool, repaired: bool) -> None:
-    """A repaired transcript may be on standard output, so its report is not."""
+    """Prints the findings. After a repair they go to standard error, clear of the transcript."""
     name, changes = transcript.name, transcript.changes
     if as_json:
         click.echo(json.dumps(_as_data(transcript)), err=repaired)
@@ -159,11 +159,11 @@ def _report(transcript: Transcript, *, as_json: bool, repaired: bool) -> None:
         _say(f"{name}: warning: the dialect is ambiguous: {guess}; pass --dialect", err=True)
     if not transcript.lines:
         _say(f"{name}: warning: it holds no messages", err=True)
-    crowded = len(set(transcript.lines)) == 1 < len(transcript.lines)
+    on_one_line = len(set(transcript.lines)) == 1 < len(transcript.lines)
     verb = "repair" if repaired else "repair would"
     lines = []
     for change in changes:
-        where = f" message {change.position}:" if crowded else ""
+        where = f" message {change.position}:" if on_one_line else ""
         call = f" ({change.call_id})" if change.call_id else ""
         remedy = f"{verb}{':' * repaired} {change.remedy}"
         line = transcript.lines[change.position]

@@ -1,47 +1,23 @@
-"""A simulated provider for tests: scripted, strict, and able to fail in every known way.
+"""A simulated provider for tests, which follows a script, rejects bad requests and injects faults.
 
 Names load on first use, because pytest imports this package for its plugin in every project.
 """
 
+# ruff: noqa: F403, F405
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from turnfold.testing.faults import (
-        AgeLimit,
-        DeadPeer,
-        Done,
-        Drop,
-        Error,
-        Failed,
-        Fault,
-        ForgetParent,
-        HandshakeFault,
-        Hold,
-        Insert,
-        Junk,
-        NoOutput,
-        Refuse,
-        Stall,
-    )
-    from turnfold.testing.provider import SimulatedProvider
-    from turnfold.testing.request import Handshake, Rejection, Request, Result
-    from turnfold.testing.script import Script, echo
-    from turnfold.testing.steps import (
-        Answer,
-        Call,
-        Compact,
-        Frames,
-        Incomplete,
-        PauseTurn,
-        Say,
-        Step,
-    )
+    from turnfold.testing.faults import *
+    from turnfold.testing.provider import *
+    from turnfold.testing.request import *
+    from turnfold.testing.script import *
+    from turnfold.testing.steps import *
 else:
 
     def __getattr__(name: str) -> object:
-        homes = ("faults", "steps", "request", "script", "provider") if name in __all__ else ()
-        for home in homes:
+        modules = ("faults", "steps", "request", "script", "provider") if name in __all__ else ()
+        for home in modules:
             if hasattr(module := import_module(f"{__name__}.{home}"), name):
                 return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,6 @@
-"""What can go wrong with a request or a handshake."""
+"""The faults that can be injected into a request or a handshake."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias, get_args
@@ -21,7 +22,7 @@ Mark: TypeAlias = Literal[
     "end",  # just after the ending
 ]
 Point: TypeAlias = Mark | int
-"""A mark, or a number of frames sent. A point that a response lacks means "terminal"."""
+"""A mark, or a number of frames sent. If a response lacks the point, "terminal" is used."""
 
 JUNK: dict[str, str | bytes] = {
     "malformed": '{"type":"response.output_text.delta","delta":"cut',
@@ -68,7 +69,7 @@ _point = _one_of(*get_args(Mark), or_count=True)
 
 @frozen(repr=False)
 class Drop(Value):
-    """End the connection: a TCP reset, or with a `code` a close frame (over HTTP a clean end)."""
+    """Resets the connection. With a `code`, sends a close frame, or ends an HTTP body cleanly."""
 
     at: Point = field(default="start", validator=_point)
     code: int | None = field(default=None, kw_only=True, validator=_check_close_code)
@@ -77,22 +78,27 @@ class Drop(Value):
 
 @frozen(repr=False)
 class Stall(Value):
-    """Go silent for some seconds, or for ever. Pings are still answered."""
+    """Sends nothing for some seconds, or for ever. Pings are still answered."""
 
     at: Point = field(default="start", validator=_point)
     seconds: float | None = field(default=None, kw_only=True)
 
+    @property
+    def duration(self) -> float:
+        """The length of the silence in seconds, which may be infinite."""
+        return math.inf if self.seconds is None else self.seconds
+
 
 @frozen(repr=False)
 class DeadPeer(Value):
-    """Go silent for ever and answer no ping. At "end", the socket dies while idle."""
+    """Sends nothing for ever and answers no ping. At "end", the socket dies while idle."""
 
     at: Point = field(default="start", validator=_point)
 
 
 @frozen(repr=False)
 class Error(Value):
-    """An error event. Over HTTP, one at "start" that has a `status` is that status instead.
+    """Sends an error event. Over HTTP, one at "start" with a `status` is sent as that status.
 
     The status follows from the code, and the type from the status, unless they are given.
     """
@@ -112,7 +118,7 @@ class Error(Value):
 
 @frozen(repr=False)
 class Failed(Value):
-    """End with `response.failed`. In other dialects, an error event under status 200."""
+    """Ends with `response.failed`, or in other dialects with an error event under status 200."""
 
     code: str = "server_error"
     message: str = field(default="The model failed to generate a response.", kw_only=True)
@@ -121,12 +127,12 @@ class Failed(Value):
 
 @frozen(repr=False)
 class Done(Value):
-    """Name the ending `response.done`, as some hosts do."""
+    """Names the last event `response.done`, as some hosts do."""
 
 
 @frozen(repr=False)
 class NoOutput(Value):
-    """Leave the streamed items out of a Responses ending."""
+    """Leaves the streamed items out of the last event of a Responses stream."""
 
     output: Literal["empty", "missing", "null"] = field(
         default="empty", validator=_one_of("empty", "missing", "null")
@@ -135,7 +141,7 @@ class NoOutput(Value):
 
 @frozen(repr=False)
 class ForgetParent(Value):
-    """Forget the request's `previous_response_id`. A request without one is answered."""
+    """Forgets the request's `previous_response_id`. A request without one is not affected."""
 
     shape: Literal["nested", "flat", "codeless"] = field(
         default="nested", validator=_one_of("nested", "flat", "codeless")
@@ -144,12 +150,12 @@ class ForgetParent(Value):
 
 @frozen(repr=False)
 class AgeLimit(Value):
-    """Say that the socket is 60 minutes old, and stop serving it. HTTP is answered."""
+    """Reports that the socket is 60 minutes old, and stops serving it. HTTP is not affected."""
 
 
 @frozen(repr=False)
 class Junk(Value):
-    """Slip a frame that makes no sense into a response that is otherwise sound."""
+    """Inserts one meaningless frame into a response that is otherwise valid."""
 
     kind: Literal["malformed", "typeless", "unknown", "binary"] = field(
         default="malformed", validator=_one_of(*JUNK)
@@ -159,7 +165,7 @@ class Junk(Value):
 
 @frozen(repr=False)
 class Insert(Value):
-    """Slip a frame of your own into a response."""
+    """Inserts a frame of your own into a response."""
 
     frame: str | bytes
     at: Point = field(default="text", kw_only=True, validator=_point)
@@ -167,25 +173,25 @@ class Insert(Value):
 
 @frozen(repr=False)
 class Hold(Value):
-    """Pause a response until `release` is called. `reached` is set when it pauses."""
+    """Pauses a response until `release` is called. `reached` is set when it pauses."""
 
     at: Point = field(default="text", validator=_point)
     reached: threading.Event = field(factory=threading.Event, init=False, eq=False, repr=False)
     released: threading.Event = field(factory=threading.Event, init=False, eq=False, repr=False)
 
     def release(self) -> None:
-        """Let the response go on. Any thread may call this."""
+        """Lets the response continue. Any thread may call this."""
         self.released.set()
 
     async def wait(self) -> None:
-        """Wait until a response is paused here, under trio or asyncio."""
+        """Waits until a response is paused here, under trio or asyncio."""
         while not self.reached.is_set():
             await anyio.sleep(0.002)
 
 
 @frozen(repr=False)
 class Refuse(Value):
-    """Answer a handshake or an HTTP request with this status and exactly this body.
+    """Answers a handshake or an HTTP request with this status and exactly this body.
 
     With `always`, every later handshake is refused too.
     """

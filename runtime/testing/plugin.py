@@ -1,4 +1,4 @@
-"""The pytest plugin. Every project loads it, so the rest of turnfold waits for a fixture's use."""
+"""The pytest plugin. Every project loads it, so it imports turnfold only when a fixture is used."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    """Add `--turnfold-record`."""
+    """Adds the `--turnfold-record` option."""
     parser.getgroup("turnfold").addoption(
         "--turnfold-record",
         choices=("none", "missing", "all"),
@@ -23,7 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.fixture
 def simulated_provider() -> Iterator[Callable[..., "SimulatedProvider"]]:
-    """Takes the arguments of `SimulatedProvider`, and gives one that serves until the test ends."""
+    """Gives a function that starts a `SimulatedProvider`, which serves until the test ends."""
     from turnfold.testing.provider import SimulatedProvider
 
     with ExitStack() as serving:
@@ -36,7 +36,7 @@ def simulated_provider() -> Iterator[Callable[..., "SimulatedProvider"]]:
 
 @pytest.fixture
 def recorded_session(request: pytest.FixtureRequest) -> Iterator["Recorder"]:
-    """Like `open_session`, but replays this test's recording. `--turnfold-record` makes one."""
+    """Gives an `open_session` that replays this test's recording. `--turnfold-record` makes one."""
     from turnfold.stores.names import key_of
     from turnfold.testing.recorder import Recorder
 

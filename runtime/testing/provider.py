@@ -1,16 +1,17 @@
-"""The simulated provider, as a test sees it."""
+"""`SimulatedProvider`, the object that tests set up and inspect."""
 
+from collections import deque
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Self, get_args
 
 from turnfold.engine.errors import UsageError
-from turnfold.engine.settings import DialectName
+from turnfold.engine.settings import DialectName, Route
+from turnfold.testing.dialects import APIS, SimulatedApi
 from turnfold.testing.faults import Drop, Fault, HandshakeFault
-from turnfold.testing.request import Handshake, Rejection, Request, Route
-from turnfold.testing.script import Script, echo
-from turnfold.testing.server.channel import Connection
-from turnfold.testing.server.core import PATHS, Core, Options
+from turnfold.testing.script import Script, ScriptCursor, checked, echo
 from turnfold.testing.server.memory import MemoryTransport
+from turnfold.testing.server.state import ProviderState
+from turnfold.testing.server.steering import SteeringMode
 
 if TYPE_CHECKING:
     import ssl
@@ -52,26 +53,40 @@ class SimulatedProvider:
         max_request_bytes: int | None = None,
         max_age: float = 3600,
         pace: float = 0,
-        steering: Literal["finish", "interrupt", "unsupported"] = "finish",
+        steering: SteeringMode = "finish",
         ping_interval: float | None = 20,
         ping_timeout: float = 20,
     ) -> None:
-        if steering not in ("finish", "interrupt", "unsupported"):
-            raise UsageError(f"steering={steering!r}: choose from finish, interrupt, unsupported")
-        options = Options(api_key, max_request_bytes, max_age, pace, steering)
-        self._core = Core(script, faults, handshakes, options)
-        self._live: dict[Connection, None] = {}
+        if steering not in (modes := get_args(SteeringMode)):
+            raise UsageError(f"steering={steering!r}: choose from {', '.join(modes)}")
+        expected = "Refuse, Stall, Drop or None"
+        self._state = ProviderState(
+            ScriptCursor(script),
+            _fault_queue(faults),
+            deque(checked(handshakes, HandshakeFault | None, "handshakes", expected)),
+            api_key=api_key,
+            max_request_bytes=max_request_bytes,
+            max_age=max_age,
+            pace=pace,
+            steering=steering,
+            ping_interval=ping_interval,
+            ping_timeout=ping_timeout,
+        )
+        self.requests = self._state.requests
+        """Every request so far, including those that met a fault or were rejected."""
+        self.rejections = self._state.rejections
+        """The requests that were refused as invalid. An injected fault is not among them."""
+        self.handshakes = self._state.handshakes
+        """Every WebSocket handshake so far, including refused ones."""
         self._port, self._tls = port, tls
-        self._pings = ping_interval, ping_timeout
         self._server: Server | None = None
 
     def __enter__(self) -> Self:
         from turnfold.testing.server.listener import Server
-        from turnfold.testing.server.peer import Site
 
         if self._server:
             raise UsageError("this provider is already serving; enter it only once at a time")
-        self._server = Server(Site(self._core, self._live, *self._pings), self._port, self._tls)
+        self._server = Server(self._state, self._port, self._tls)
         self._port = self._server.port
         return self
 
@@ -80,23 +95,8 @@ class SimulatedProvider:
             self._server.stop()
             self._server = None
         # An assertion that failed in a script function should fail its test.
-        if self._core.script.errors and (kind is None or issubclass(kind, Exception)):
-            raise self._core.script.errors[0]
-
-    @property
-    def requests(self) -> list[Request]:
-        """Every request so far, faulted and rejected ones too."""
-        return self._core.requests
-
-    @property
-    def rejections(self) -> list[Rejection]:
-        """The requests that were refused as invalid. An injected fault is not among them."""
-        return self._core.rejections
-
-    @property
-    def handshakes(self) -> list[Handshake]:
-        """Every WebSocket handshake so far, refused ones too."""
-        return self._core.handshakes
+        if self._state.script.errors and (kind is None or issubclass(kind, Exception)):
+            raise self._state.script.errors[0]
 
     @property
     def port(self) -> int:
@@ -107,7 +107,7 @@ class SimulatedProvider:
 
     @property
     def url(self) -> str:
-        """The Responses WebSocket."""
+        """The URL of the Responses WebSocket."""
         return self.url_for("responses").replace("http", "ws", 1)
 
     @property
@@ -116,8 +116,8 @@ class SimulatedProvider:
         return f"{'https' if self._tls else 'http'}://127.0.0.1:{self.port}/v1"
 
     def url_for(self, dialect: DialectName) -> str:
-        """The HTTP endpoint of a dialect."""
-        return self.base_url + PATHS[_known(dialect)]
+        """Returns the URL of a dialect's HTTP endpoint."""
+        return self.base_url + _api(dialect).PATH
 
     def transport(
         self,
@@ -127,28 +127,33 @@ class SimulatedProvider:
         headers: Mapping[str, str] | None = None,
         pong_timeout: float = 60,
     ) -> MemoryTransport:
-        """A transport to this provider in memory, which is deterministic under a mock clock.
+        """Returns an in-memory transport to this provider, deterministic under a mock clock.
 
         The route is "websocket" for Responses unless given, and "http" for the others. A dead
         peer is noticed after `pong_timeout` seconds.
         """
-        routes: list[Route] = ["websocket", "http"] if _known(dialect) == "responses" else ["http"]
+        routes = _api(dialect).ROUTES
         if route not in (None, *routes):
             raise UsageError(f"route={route!r}: {dialect} is served over {' or '.join(routes)}")
-        route = route or routes[0]
-        return MemoryTransport(self._core, self._live, dialect, route, headers or {}, pong_timeout)
+        return MemoryTransport(
+            self._state, dialect, route or routes[0], headers or {}, pong_timeout
+        )
 
     def inject(self, *faults: Fault | None) -> None:
-        """Add faults for later requests, behind any that are left."""
-        self._core.add_faults(faults)
+        """Queues faults for later requests, after any that are still queued."""
+        self._state.faults += _fault_queue(faults)
 
     def drop_connections(self, code: int | None = None, reason: str = "") -> None:
-        """End every WebSocket and unfinished HTTP response, as `Drop` does. For any thread."""
-        for connection in list(self._live):
-            connection.drop(Drop(code=code, reason=reason))
+        """Ends every WebSocket and unfinished HTTP response like `Drop`. It is thread-safe."""
+        for drop in list(self._state.open_connections.values()):
+            drop(Drop(code=code, reason=reason))
 
 
-def _known(dialect: DialectName) -> DialectName:
-    if dialect not in PATHS:
-        raise UsageError(f"dialect={dialect!r}: choose from {', '.join(PATHS)}")
-    return dialect
+def _fault_queue(faults: Iterable[Fault | None]) -> deque[Fault | None]:
+    return deque(checked(faults, Fault | None, "faults", "a fault such as Drop(), or None"))
+
+
+def _api(dialect: DialectName) -> SimulatedApi:
+    if dialect not in APIS:
+        raise UsageError(f"dialect={dialect!r}: choose from {', '.join(APIS)}")
+    return APIS[dialect]

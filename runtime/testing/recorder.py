@@ -1,4 +1,4 @@
-"""Recording a test's sessions once, and replaying them from then on."""
+"""Records a test's sessions once, and replays them from then on."""
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, closing
@@ -32,7 +32,7 @@ class Recorder:
         patience: float = 2,
         **options: Any,
     ) -> AbstractAsyncContextManager[Session]:
-        """Take the options of `open_session` and `replay_transport`. An id can be reopened."""
+        """Opens or reopens a session, with the options of `open_session` and `replay_transport`."""
         if "store" in options:
             raise UsageError("recorded_session keeps the log itself: leave out store=")
         if not self.recording:
@@ -43,7 +43,7 @@ class Recorder:
         return open_session(session_id, store=self._store, **options)
 
     def finish(self) -> None:
-        """After a test that passed: save what was recorded, or check that all was replayed."""
+        """Saves what was recorded, or checks that all was replayed. Call it after a test passes."""
         for transport in self._transports.values():
             transport.assert_finished()
         if not self.recording or not self._store.sessions():

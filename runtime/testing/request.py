@@ -1,15 +1,13 @@
-"""What the simulated provider saw, for scripts to read and tests to assert on."""
+"""The record of what clients sent, for scripts to read and tests to assert on."""
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from attrs import field, frozen
 
 from turnfold.engine.history.items import Item
-from turnfold.engine.settings import DialectName
-
-Route: TypeAlias = Literal["websocket", "http"]
+from turnfold.engine.settings import DialectName, Route
 
 
 class Result(NamedTuple):
@@ -19,37 +17,39 @@ class Result(NamedTuple):
     output: str
 
 
-Said: TypeAlias = str | Result
-"""What the client's side adds to a conversation: a user's text or a result."""
+ClientInput: TypeAlias = str | Result
+"""What a client adds to a conversation: a user's text or a tool's result."""
 
 
 @frozen(eq=False, repr=False)
-class History:
-    """New items behind an earlier history, so that extending one costs only what is new."""
+class LinkedHistory:
+    """A history as a linked list of segments, so that extending it copies nothing."""
 
-    earlier: "History | None" = None
+    earlier: "LinkedHistory | None" = None
     items: tuple[Item, ...] = ()
-    said: tuple[Said, ...] = ()
+    inputs: tuple[ClientInput, ...] = ()
     length: int = 0
     results_since_user: int = 0
 
-    def extend(self, items: tuple[Item, ...], said: tuple[Said, ...] = ()) -> "History":
-        """This history and then `items`, in which the client `said` these things."""
+    def extend(
+        self, items: tuple[Item, ...], inputs: tuple[ClientInput, ...] = ()
+    ) -> "LinkedHistory":
+        """Returns this history followed by `items`, which hold the client's `inputs`."""
         results = self.results_since_user
-        for entry in said:
+        for entry in inputs:
             results = results + 1 if isinstance(entry, Result) else 0
-        return History(self, items, said, self.length + len(items), results)
+        return LinkedHistory(self, items, inputs, self.length + len(items), results)
 
-    def stretches(self) -> "list[History]":
-        """Every extension, the oldest first."""
-        stretches = [self]
-        while earlier := stretches[-1].earlier:
-            stretches.append(earlier)
-        return stretches[::-1]
+    def segments(self) -> "list[LinkedHistory]":
+        """Returns every segment, oldest first."""
+        segments = [self]
+        while earlier := segments[-1].earlier:
+            segments.append(earlier)
+        return segments[::-1]
 
     def all_items(self) -> list[Item]:
-        """The items of every extension."""
-        return [item for stretch in self.stretches() for item in stretch.items]
+        """Returns the items of every segment, oldest first."""
+        return [item for segment in self.segments() for item in segment.items]
 
 
 @frozen
@@ -76,7 +76,7 @@ class Request:
     path: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
     body: dict[str, Any] = field(repr=False)
-    resolved: History = field(repr=False)
+    resolved: LinkedHistory = field(repr=False)
     automatic: bool = field(default=False, repr=False)
     """Whether the server made this request itself, to follow steering input."""
 
@@ -103,12 +103,12 @@ class Request:
     @property
     def user_texts(self) -> list[str]:
         """The text of each user message in the history."""
-        return [entry for entry in self._said() if isinstance(entry, str)]
+        return [entry for entry in self._inputs() if isinstance(entry, str)]
 
     @property
     def results(self) -> list[Result]:
         """Each tool result in the history, as (call id, output text)."""
-        return [entry for entry in self._said() if isinstance(entry, Result)]
+        return [entry for entry in self._inputs() if isinstance(entry, Result)]
 
     @property
     def results_since_user(self) -> int:
@@ -125,8 +125,8 @@ class Request:
             if "name" in tool and tool.get("type", "function") in ("function", "custom")
         }
 
-    def _said(self) -> list[Said]:
-        return [entry for stretch in self.resolved.stretches() for entry in stretch.said]
+    def _inputs(self) -> list[ClientInput]:
+        return [entry for segment in self.resolved.segments() for entry in segment.inputs]
 
 
 @frozen

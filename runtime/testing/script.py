@@ -1,4 +1,4 @@
-"""Which step and which fault each request gets."""
+"""Scripts, which choose the step and the fault for each request."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -11,12 +11,12 @@ from turnfold.testing.steps import Answer, Call, Say, Step
 Script: TypeAlias = Iterable[Step | Fault] | Callable[[Request], Step | Fault | tuple[Fault, Step]]
 """Steps and faults in order, or a function that chooses one for each request."""
 
-_STAND_IN = Say("This answer stands in for a step that the script did not give.")
+_PLACEHOLDER = Say("This answer stands in for a step that the script did not give.")
 _SAMPLES = {"string": "example", "integer": 1, "number": 1, "boolean": True, "array": []}
 
 
 def echo(request: Request) -> Step:
-    """The default script: call the first tool on offer once in each turn, and echo the user."""
+    """Calls the first tool on offer once in each turn, then echoes the user. The default script."""
     said = f"You said: {''.join(request.user_texts[-1:])}"
     if request.results_since_user:
         return Say(f"{said}\nThe tool returned: {request.results[-1].output}")
@@ -37,7 +37,7 @@ def _sample(schema: dict[str, Any]) -> Any:
 
 
 def checked(entries: Iterable[Any], kind: Any, name: str, expected: str) -> list[Any]:
-    """The entries of the argument `name`, each of which must be of this kind."""
+    """Returns the argument `name` as a list. Raises `UsageError` if an entry is not a `kind`."""
     if not isinstance(entries, Iterable) or isinstance(entries, str):
         raise UsageError(f"{name} must be a list, not {entries!r}")
     entries = list(entries)
@@ -47,8 +47,8 @@ def checked(entries: Iterable[Any], kind: Any, name: str, expected: str) -> list
     return entries
 
 
-class Cursor:
-    """A place in a script. A step stays next until its response has been sent to the end."""
+class ScriptCursor:
+    """Tracks the position in a script. A step is repeated until its whole response is sent."""
 
     def __init__(self, script: Script) -> None:
         self._function = script if callable(script) else None
@@ -59,15 +59,19 @@ class Cursor:
         self.errors: list[Exception] = []
 
     def choose(self, request: Request, fault: Fault | None) -> tuple[Step, Fault | None, int]:
-        """The step, the fault (this one, or else the script's), and a bookmark for `advance`."""
+        """Returns the step, `fault` or else the script's fault, and a bookmark for `advance`."""
         if request.warm_up:
             return Answer(), fault, 0
         if self._function:
             try:
-                step, own_fault = _understand(self._function(request))
+                step, own_fault = _step_and_fault(self._function(request))
             except Exception as error:
                 self.errors.append(error)
-                return _STAND_IN, _final("script_failed", f"The script raised {error!r}."), 0
+                return (
+                    _PLACEHOLDER,
+                    _fatal_error("script_failed", f"The script raised {error!r}."),
+                    0,
+                )
             return step, fault or own_fault, 0
         if fault is None and self._position < len(self._entries):
             entry = self._entries[self._position]
@@ -78,23 +82,23 @@ class Cursor:
             if isinstance(entry := self._entries[position], Step):
                 return entry, fault, position + 1
         message = f"The script has no step left for request {request.number}. Add one."
-        return _STAND_IN, fault or _final("script_exhausted", message), 0
+        return _PLACEHOLDER, fault or _fatal_error("script_exhausted", message), 0
 
     def advance(self, bookmark: int) -> None:
-        """Move past a step that was delivered."""
+        """Moves past a step whose response was delivered."""
         self._position = max(self._position, bookmark)
 
 
-def _understand(chosen: object) -> tuple[Step, Fault | None]:
-    if isinstance(chosen, Step):
-        return chosen, None
-    if isinstance(chosen, Fault):
-        return _STAND_IN, chosen
+def _step_and_fault(chosen: object) -> tuple[Step, Fault | None]:
     match chosen:
+        case step if isinstance(step, Step):
+            return step, None
+        case fault if isinstance(fault, Fault):
+            return _PLACEHOLDER, fault
         case (fault, step) if isinstance(fault, Fault) and isinstance(step, Step):
             return step, fault
     raise UsageError(f"the script returned {chosen!r}; return a step, a fault, or (fault, step)")
 
 
-def _final(code: str, message: str) -> Error:
+def _fatal_error(code: str, message: str) -> Error:
     return Error(code, status=400, message=message)

@@ -1,4 +1,4 @@
-"""What the simulated model answers, in no particular dialect."""
+"""The steps of a script. Each describes one response of the model, in no particular dialect."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -71,10 +71,9 @@ class Answer(Value):
 
 
 @frozen(repr=False, init=False)
-class Incomplete(Value):
+class Incomplete(Answer):
     """A response that stops early. With `cut`, half of its last text or arguments is missing."""
 
-    parts: tuple[Part, ...] = field(converter=_parts)
     reason: str = field(default="max_output_tokens", kw_only=True)
     cut: bool = field(default=False, kw_only=True)
 
@@ -83,20 +82,15 @@ class Incomplete(Value):
 
 
 @frozen(repr=False, init=False)
-class PauseTurn(Value):
+class PauseTurn(Answer):
     """Anthropic's `pause_turn`, on an open web search. In other dialects, an `Answer`."""
-
-    parts: tuple[Part, ...] = field(converter=_parts)
-
-    def __init__(self, *parts: Part) -> None:
-        self.__attrs_init__(parts)
 
 
 @frozen(repr=False)
 class Frames(Value):
-    """A response given frame by frame, as text or as dicts: a recording, say."""
+    """A response given frame by frame, as text or as dicts, such as one that was recorded."""
 
     frames: Sequence[str | Mapping[str, Any]] = field(hash=False)
 
 
-Step: TypeAlias = Part | Answer | Incomplete | PauseTurn | Frames
+Step: TypeAlias = Part | Answer | Frames

@@ -1,10 +1,10 @@
-"""The repr that steps and faults share."""
+"""The short repr that steps, faults and schedules share."""
 
 import attrs
 
 
 class Value:
-    """A value whose repr leaves out defaults, so that it is short and pastes into a test."""
+    """Gives an attrs class a repr without its defaults, which can be pasted into a test."""
 
     __slots__ = ()
 

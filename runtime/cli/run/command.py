@@ -1,4 +1,4 @@
-"""`turnfold run`: a live session from the terminal."""
+"""The options of `turnfold run`, and the session that it opens from them."""
 
 import os
 import shlex
@@ -20,7 +20,7 @@ from turnfold.engine.settings import RetryPolicy, Settings
 from turnfold.stores import MemoryStore, open_store
 
 MAX_PROMPT = 64 << 20
-"""Bytes of a prompt on standard input."""
+"""The largest prompt that is read from standard input, in bytes."""
 
 _DEFAULTS = Settings()
 
@@ -107,13 +107,13 @@ def run_command(
         if model:  # given to `open_session`, it would clear the stored instructions and fields
             session.configure(model=model)
         if not no_store:
-            again = [word for path in tool_files for word in ("--tools", str(path))]
-            again += ["--api-key-env", api_key_env] if api_key_env else []
-            again += ["--store", _shown(store_spec)] if store_spec else []
+            flags = [word for path in tool_files for word in ("--tools", str(path))]
+            flags += ["--api-key-env", api_key_env] if api_key_env else []
+            flags += ["--store", _without_password(store_spec)] if store_spec else []
             # The log keeps neither a URL's query nor its login.
-            again += ["--url", "URL"] if {"?", "@"} & set(options["url"] or "") else []
-            command = shlex.join(["turnfold", "run", "--session", session.id, *again])
-            output.note(f"Session {session.id} is stored in {_shown(place)}")
+            flags += ["--url", "URL"] if {"?", "@"} & set(options["url"] or "") else []
+            command = shlex.join(["turnfold", "run", "--session", session.id, *flags])
+            output.note(f"Session {session.id} is stored in {_without_password(place)}")
             stack.callback(output.note, f"To continue: {command}")
         status = converse(session, output) if interactive else _once(session, prompt, output)
     sys.exit(status)
@@ -166,6 +166,6 @@ def _default_store() -> str:
     return os.environ.get("TURNFOLD_STORE") or str(Path(data, "turnfold", "sessions"))
 
 
-def _shown(store: str) -> str:
-    """A database's URL may hold a password."""
+def _without_password(store: str) -> str:
+    """Returns the store's name for display, hiding a database URL, which may hold a password."""
     return "postgresql://..." if "://" in store else store

@@ -1,4 +1,4 @@
-"""A running turn on the screen: the model's text on standard output, the rest on standard error."""
+"""Prints a running turn: the model's text on standard output, and the rest on standard error."""
 
 import os
 import sys
@@ -20,7 +20,7 @@ from turnfold.engine.updates import (
     Update,
 )
 
-_GLIMPSE = 200
+_PREVIEW_LENGTH = 200
 
 
 class LiveOutput:
@@ -32,7 +32,7 @@ class LiveOutput:
         self._mid_line = False
 
     def show(self, update: Update) -> None:
-        """Show one update, if it is of interest to a person."""
+        """Prints one update, if it is of interest to a person."""
         match update:
             case TextDelta(text) if self._streams:
                 self._write(text)
@@ -42,15 +42,15 @@ class LiveOutput:
             case Discard(text) if text and self._streams:
                 self.note("[the answer above broke off, and is discarded]")
             case CallStarted(call):
-                self.note(f"-> {call.name} {_glimpse(call.arguments)}")
+                self.note(f"-> {call.name} {_preview(call.arguments)}")
             case CallFinished(call) if call.result:
-                self.note(f"<- {call.name} {_glimpse(call.result.text)}")
+                self.note(f"<- {call.name} {_preview(call.result.text)}")
             case ConnectionChanged(ConnectionState(status="reconnecting") as connection):
                 count = f" {connection.retries}" if connection.retry_at else ""
                 self.note(f"[retry{count}: {connection.last_failure}]")
 
     def note(self, text: str, *, dim: bool = True) -> None:
-        """Put one line on standard error. No text in it can pass for a line of its own."""
+        """Prints one line on standard error, with any line feeds in it escaped."""
         self._end_line()
         click.secho(one_line(text, keep_tabs=True), err=True, dim=dim or None)
 
@@ -68,17 +68,21 @@ class LiveOutput:
 
 @contextmanager
 def live_output() -> Iterator[LiveOutput]:
-    """Keep a piped standard output for the model: what tools print goes to standard error."""
+    """Gives a `LiveOutput`. If standard output is piped, tools print to standard error."""
     out, encoding = sys.stdout, sys.stdout.encoding
     with ExitStack() as stack:
         if not out.isatty():
             stack.enter_context(redirect_stdout(sys.stderr))
-            if out is sys.__stdout__:  # which their subprocesses would inherit
+            if out is sys.__stdout__:  # tools' subprocesses would inherit descriptor 1
                 out = stack.enter_context(os.fdopen(os.dup(1), "w", encoding=encoding))
                 stack.callback(os.dup2, out.fileno(), 1)
                 os.dup2(2, 1)
         yield LiveOutput(out)
 
 
-def _glimpse(text: str) -> str:
-    return text if len(text) <= _GLIMPSE else f"{text[:_GLIMPSE]}... ({len(text):,} characters)"
+def _preview(text: str) -> str:
+    return (
+        text
+        if len(text) <= _PREVIEW_LENGTH
+        else f"{text[:_PREVIEW_LENGTH]}... ({len(text):,} characters)"
+    )

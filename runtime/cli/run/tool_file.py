@@ -1,4 +1,4 @@
-"""The tools that a Python file defines."""
+"""Loads the tools that a Python file defines."""
 
 import inspect
 import symtable
@@ -13,7 +13,7 @@ from turnfold.tools.definitions import Function, Tool
 
 
 def load_tools(path: Path) -> list[Tool | Function]:
-    """Run the file, and give its own public functions and `Tool`s, but none that it imports."""
+    """Runs the file and returns its public functions and `Tool`s, but none that it imports."""
     module = ModuleType(f"turnfold_tools_{len(sys.modules)}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # type hints are looked up there
@@ -28,7 +28,7 @@ def load_tools(path: Path) -> list[Tool | Function]:
     names = [symbol.get_name() for symbol in symbols if symbol.is_assigned()]
     public = [vars(module).get(name) for name in names if not name.startswith("_")]
     tools = [value for value in public if isinstance(value, Tool)]
-    # Offered bare as well, the function inside a `Tool` would get round its approval.
+    # If the function inside a `Tool` were offered too, the model could bypass its approval.
     wrapped = [tool.function for tool in tools]
     functions = [
         value

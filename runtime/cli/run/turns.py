@@ -1,4 +1,4 @@
-"""Turns that a person drives: prompts, approvals and Ctrl-C."""
+"""Runs turns from the terminal: reads prompts, asks for approvals and handles Ctrl-C."""
 
 import sys
 from contextlib import suppress
@@ -15,7 +15,7 @@ from turnfold.errors import TurnFailed
 
 
 class Exit(IntEnum):
-    """How a run ended. 2 is the usage error of every command."""
+    """The exit status of a run. Status 2 is every command's usage error."""
 
     COMPLETED = 0
     FAILED = 1
@@ -25,7 +25,7 @@ class Exit(IntEnum):
 
 
 def converse(session: BlockingSession, output: LiveOutput) -> Exit:
-    """Finish any unfinished turn, then take prompts until the person leaves."""
+    """Finishes any unfinished turn, then reads prompts until the user leaves."""
     with suppress(ImportError):
         import_module("readline")  # gives `input` editing and history
     output.note("Ctrl-C stops a turn, an empty line resumes it, and Ctrl-D leaves.")
@@ -44,13 +44,13 @@ def converse(session: BlockingSession, output: LiveOutput) -> Exit:
 
 
 def take_turn(session: BlockingSession, prompt: str | None, output: LiveOutput) -> Exit:
-    """Run one turn, or with no prompt the unfinished one, as far as it can go."""
+    """Runs one turn as far as it can go. With no prompt, resumes the unfinished one."""
     if prompt is None:
         output.note("[resuming the unfinished turn]")
     try:
         reply = _stream(session, prompt, output)
         while reply.status == "paused":
-            if not all(_settle(session, call, output) for call in reply.pending):
+            if not all(_ask_about(session, call, output) for call in reply.pending):
                 return Exit.PAUSED
             reply = _stream(session, None, output)
     except TurnFailed as error:
@@ -72,8 +72,8 @@ def _stream(session: BlockingSession, prompt: str | None, output: LiveOutput) ->
         return updates.reply()
 
 
-def _settle(session: BlockingSession, call: Call, output: LiveOutput) -> bool:
-    """Ask the person about a waiting call, which is shown whole. False if nobody answers."""
+def _ask_about(session: BlockingSession, call: Call, output: LiveOutput) -> bool:
+    """Shows a waiting call in full, and asks about it. Returns False if nobody answers."""
     output.note(f"?  {call.name} {call.arguments}", dim=False)
     if not sys.stdin.isatty():
         output.note(f"[this call waits for its {call.gate}: continue on a terminal]", dim=False)

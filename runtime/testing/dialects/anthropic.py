@@ -1,26 +1,35 @@
-"""The frames of Anthropic's Messages API."""
+"""Simulates Anthropic's Messages API: the events it streams, and the requests it refuses."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import groupby, takewhile
 
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
+from turnfold.engine.settings import Route
 from turnfold.testing.dialects.common import (
+    BadRequest,
     Draft,
-    Invalid,
     Piece,
     content_of,
     forged,
+    messages_of,
     sign,
     split,
     text_of,
 )
 from turnfold.testing.faults import Error, Mark
-from turnfold.testing.request import Result, Said
+from turnfold.testing.request import ClientInput, Result
 from turnfold.testing.steps import Call, Compact, Incomplete, PauseTurn, Say
 
+PATH = "/messages"
+ROUTES: tuple[Route, ...] = ("http",)
+
+_ID = re.compile("[a-zA-Z0-9_-]+")
+_VERSION_WITHOUT_SAMPLING = "2026-10-21"
+_Located = list[tuple[str, Item]]
+"""Blocks, each with its place in the request."""
 _ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
@@ -34,19 +43,14 @@ _ERROR_TYPES = {
 }
 
 
-def items_of(body: Item) -> Sequence[Item]:
-    """The messages."""
-    return body.get("messages") or []
-
-
 def blocks_of(message: Item) -> list[Item]:
-    """A message's content, where a string is one text block."""
+    """Returns a message's content blocks. A string counts as one text block."""
     content = message.get("content") or []
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def said_in(item: Item) -> Iterator[Said]:
-    """The tool results and text blocks of a user message."""
+def inputs_in(item: Item) -> Iterator[ClientInput]:
+    """Yields the tool results and texts of a user message."""
     if item.get("role") == "user":
         for block in blocks_of(item):
             if block["type"] == "tool_result":
@@ -56,17 +60,18 @@ def said_in(item: Item) -> Iterator[Said]:
 
 
 def error_body(error: Error) -> Item:
-    """An error, which has a type but no code."""
+    """Returns the body of an error, which has a type but no code."""
     status = error.status or 500
     usual = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
     return {"type": "error", "error": {"type": error.type or usual, "message": error.message}}
 
 
+items_of = messages_of
 error_event = error_body
 
 
 def stream(draft: Draft) -> Iterator[Piece]:
-    """The response, from `message_start` to `message_stop`."""
+    """Yields a response's events, from `message_start` to `message_stop`."""
     tokens_in, tokens_out = draft.usage()
     message = {
         "id": f"msg_{draft.token}",
@@ -114,10 +119,10 @@ def _stop_reason(draft: Draft) -> str:
 
 
 def _block(
-    draft: Draft, block: Item, at_first: Item, deltas: list[Item], mark: Mark | None = None
+    draft: Draft, block: Item, initial: Item, deltas: list[Item], mark: Mark | None = None
 ) -> Iterator[Piece]:
     index = len(draft.output)
-    yield {"type": "content_block_start", "index": index, "content_block": block | at_first}
+    yield {"type": "content_block_start", "index": index, "content_block": block | initial}
     for delta in deltas:
         yield {"type": "content_block_delta", "index": index, "delta": delta}
         if mark:
@@ -127,7 +132,7 @@ def _block(
 
 
 def _finish_search(draft: Draft) -> Iterator[Piece]:
-    """The server itself answers the search on which a turn paused."""
+    """Yields the result of the web search on which the previous response paused, if any."""
     for last in blocks_of(draft.request.resolved.items[-1])[-1:]:
         if last["type"] == "server_tool_use":
             result = {"type": "web_search_tool_result", "tool_use_id": last["id"], "content": []}
@@ -159,36 +164,29 @@ def _call(draft: Draft, index: int, call: Call, cut: bool) -> Iterator[Piece]:
     yield "after_call"
 
 
-_ID = re.compile("[a-zA-Z0-9_-]+")
-_WITHOUT_SAMPLING = "2026-10-21"
-
-_Located = list[tuple[str, Item]]
-"""Blocks, each with its place in the request."""
-
-
 def check(body: Item, headers: Mapping[str, str]) -> None:
-    """Raise `Invalid` for a missing field, a bad block, or calls and results that do not pair."""
+    """Raises `BadRequest` for a missing field, a bad block, or unpaired calls and results."""
     for name in ("model", "max_tokens", "messages"):
         if body.get(name) is None:
-            raise Invalid(f"{name}: Field required")
+            raise BadRequest(f"{name}: Field required")
     if not body["messages"]:
-        raise Invalid("messages: at least one message is required")
-    if headers.get("anthropic-version") == _WITHOUT_SAMPLING:
+        raise BadRequest("messages: at least one message is required")
+    if headers.get("anthropic-version") == _VERSION_WITHOUT_SAMPLING:
         for name in sorted(body.keys() & {"temperature", "top_p", "top_k"}):
-            raise Invalid(f"{name}: Extra inputs are not permitted")
+            raise BadRequest(f"{name}: Extra inputs are not permitted")
     _check_pairing(_turns(body["messages"]))
 
 
 def _turns(messages: list[Item]) -> list[tuple[str, _Located]]:
-    """The API joins neighbouring messages of one role."""
+    """Joins neighbouring messages of one role, as the API does, and checks each block."""
     turns = []
     for role, group in groupby(enumerate(messages), lambda entry: entry[1].get("role")):
         blocks: _Located = []
         for index, message in group:
             if role not in ("user", "assistant", "system"):
-                raise Invalid(f"messages.{index}.role: Input should be 'user' or 'assistant'")
+                raise BadRequest(f"messages.{index}.role: Input should be 'user' or 'assistant'")
             if not message.get("content") and (role, index + 1) != ("assistant", len(messages)):
-                raise Invalid(
+                raise BadRequest(
                     f"messages.{index}: all messages must have non-empty content except for the"
                     " optional final assistant message"
                 )
@@ -202,17 +200,17 @@ def _turns(messages: list[Item]) -> list[tuple[str, _Located]]:
 def _check_block(where: str, block: Item) -> None:
     match block["type"]:
         case "text" if not block["text"]:
-            raise Invalid("messages: text content blocks must be non-empty")
+            raise BadRequest("messages: text content blocks must be non-empty")
         case "text" if block["text"].isspace():
-            raise Invalid("messages: text content blocks must contain non-whitespace text")
+            raise BadRequest("messages: text content blocks must contain non-whitespace text")
         case "thinking" if not block.get("signature"):
-            raise Invalid(f"{where}.thinking.signature: Field required")
+            raise BadRequest(f"{where}.thinking.signature: Field required")
         case "thinking" if forged(block["signature"], block["thinking"]):
-            raise Invalid(f"{where}: Invalid `signature` in `thinking` block")
+            raise BadRequest(f"{where}: Invalid `signature` in `thinking` block")
         case "tool_use" if not _ID.fullmatch(block["id"]):
-            raise Invalid(f"{where}.tool_use.id: String should match pattern '^{_ID.pattern}$'")
+            raise BadRequest(f"{where}.tool_use.id: String should match pattern '^{_ID.pattern}$'")
         case "tool_use" if not isinstance(block.get("input"), dict):
-            raise Invalid(f"{where}.tool_use.input: Input should be an object")
+            raise BadRequest(f"{where}.tool_use.input: Input should be an object")
 
 
 def _check_pairing(turns: list[tuple[str, _Located]]) -> None:
@@ -226,7 +224,7 @@ def _check_pairing(turns: list[tuple[str, _Located]]) -> None:
         for where, block in blocks:
             if block["type"] == "tool_use":
                 if block["id"] in used:
-                    raise Invalid(f"{where}: `tool_use` ids must be unique")
+                    raise BadRequest(f"{where}: `tool_use` ids must be unique")
                 used.add(block["id"])
                 asked[block["id"]] = where
             elif block["type"] == "server_tool_use":
@@ -235,7 +233,7 @@ def _check_pairing(turns: list[tuple[str, _Located]]) -> None:
                 searches.pop(block["tool_use_id"], None)
             elif role == "user" and block["type"] == "text":
                 for call_id, name in searches.items():
-                    raise Invalid(
+                    raise BadRequest(
                         f"{where}: `{name}` tool use with id `{call_id}` was found without a"
                         f" corresponding `{name}_tool_result` block"
                     )
@@ -244,9 +242,9 @@ def _check_pairing(turns: list[tuple[str, _Located]]) -> None:
 
 def _check_results(blocks: _Located, asked: dict[str, str], running: set[str]) -> None:
     leading = takewhile(lambda entry: entry[1]["type"] == "tool_result", blocks)
-    in_time = {block["tool_use_id"] for _, block in leading}
-    if missing := [call_id for call_id in asked if call_id not in in_time]:
-        raise Invalid(
+    leading_ids = {block["tool_use_id"] for _, block in leading}
+    if missing := [call_id for call_id in asked if call_id not in leading_ids]:
+        raise BadRequest(
             f"{asked[missing[0]].partition('.content')[0]}: `tool_use` ids were found without"
             f" `tool_result` blocks immediately after: {', '.join(missing)}. Each `tool_use` block"
             " must have a corresponding `tool_result` block in the next message."
@@ -257,13 +255,13 @@ def _check_results(blocks: _Located, asked: dict[str, str], running: set[str]) -
             continue
         call_id = block["tool_use_id"]
         if call_id not in asked and call_id not in running:
-            raise Invalid(
+            raise BadRequest(
                 f"{where}: unexpected `tool_use_id` found in `tool_result` blocks: {call_id}. Each"
                 " `tool_result` block must have a corresponding `tool_use` block in the previous"
                 " message."
             )
         if call_id in answered:
-            raise Invalid(
+            raise BadRequest(
                 f"{where}: each tool_use must have a single result. Found multiple `tool_result`"
                 f" blocks with id: {call_id}"
             )

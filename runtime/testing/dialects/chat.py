@@ -1,39 +1,39 @@
-"""The frames of Chat Completions, and the histories that it refuses."""
+"""Simulates Chat Completions: the chunks that it streams, and the requests that it refuses."""
 
 from collections.abc import Iterator, Sequence
 
 from turnfold.engine.history.items import Item
+from turnfold.engine.settings import Route
 from turnfold.testing.dialects.common import (
     CREATED_AT,
+    BadRequest,
     Draft,
     Frame,
-    Invalid,
     Piece,
     check_length,
     content_of,
+    messages_of,
     needs_reasoning,
     openai_error,
     require,
     split,
     text_of,
 )
-from turnfold.testing.request import Result, Said
+from turnfold.testing.request import ClientInput, Result
 from turnfold.testing.steps import Compact, Incomplete, Say
 
+PATH = "/chat/completions"
+ROUTES: tuple[Route, ...] = ("http",)
 DONE = Frame("[DONE]")
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
+items_of = messages_of
 error_body = error_event = openai_error
 
 
-def items_of(body: Item) -> Sequence[Item]:
-    """The messages."""
-    return body.get("messages") or []
-
-
-def said_in(item: Item) -> Iterator[Said]:
-    """The user's text or the tool result that a message is."""
+def inputs_in(item: Item) -> Iterator[ClientInput]:
+    """Yields the user's text or the tool result in a message."""
     if item.get("role") == "user":
         yield text_of(item.get("content"))
     elif item.get("role") == "tool":
@@ -41,17 +41,17 @@ def said_in(item: Item) -> Iterator[Said]:
 
 
 def check(body: Item) -> None:
-    """Raise `Invalid` unless every call has its one result, straight after it."""
+    """Raises `BadRequest` unless every call has exactly one result, straight after it."""
     require(body, "model", "messages")
     _check_not_empty(body["messages"], "messages")
     if not isinstance(body.get("stream_options") or {}, dict):
-        raise Invalid("Invalid type for 'stream_options': expected an object.")
+        raise BadRequest("Invalid type for 'stream_options': expected an object.")
     asked: list[str] = []
     waiting: set[str] = set()
     for index, message in enumerate(body["messages"]):
         where = f"messages[{index}]."
         if message.get("role") not in _ROLES:
-            raise Invalid(f"Invalid value: {message.get('role')!r}.", param=f"{where}role")
+            raise BadRequest(f"Invalid value: {message.get('role')!r}.", param=f"{where}role")
         if message["role"] != "tool":
             _check_answered(asked, waiting)
             asked = _calls_in(message, where)
@@ -63,7 +63,7 @@ def check(body: Item) -> None:
         elif call_id in asked:
             raise _duplicate(call_id, where)
         else:
-            raise Invalid(
+            raise BadRequest(
                 "Invalid parameter: messages with role 'tool' must be a response to a preceeding"
                 " message with 'tool_calls'.",
                 param=f"{where}role",
@@ -84,18 +84,18 @@ def _calls_in(message: Item, where: str) -> list[str]:
         if call["id"] in ids:
             raise _duplicate(call["id"], where)
         if needs_reasoning(call["id"]) and not message.get("reasoning_content"):
-            raise Invalid("The `reasoning_content` in the thinking mode must be passed back.")
+            raise BadRequest("The `reasoning_content` in the thinking mode must be passed back.")
         ids[call["id"]] = None
     return list(ids)
 
 
-def _duplicate(call_id: str, where: str) -> Invalid:
-    return Invalid(f"Duplicate value for 'tool_call_id' of {call_id} in {where[:-1]}.")
+def _duplicate(call_id: str, where: str) -> BadRequest:
+    return BadRequest(f"Duplicate value for 'tool_call_id' of {call_id} in {where[:-1]}.")
 
 
 def _check_not_empty(array: Sequence[Item], param: str) -> None:
     if not array:
-        raise Invalid(
+        raise BadRequest(
             f"Invalid '{param}': empty array. Expected an array with minimum length 1, but got an"
             " empty array instead.",
             param=param,
@@ -105,7 +105,7 @@ def _check_not_empty(array: Sequence[Item], param: str) -> None:
 
 def _check_answered(asked: list[str], waiting: set[str]) -> None:
     if waiting:
-        raise Invalid(
+        raise BadRequest(
             "An assistant message with 'tool_calls' must be followed by tool messages responding"
             " to each 'tool_call_id'. The following tool_call_ids did not have response messages: "
             + ", ".join(call_id for call_id in asked if call_id in waiting),
@@ -114,7 +114,7 @@ def _check_answered(asked: list[str], waiting: set[str]) -> None:
 
 
 def stream(draft: Draft) -> Iterator[Piece]:
-    """The chunks of a completion, and `[DONE]`."""
+    """Yields the chunks of a completion, and then `[DONE]`."""
     body = draft.request.body
     head = {"id": f"chatcmpl-{draft.token}", "created": CREATED_AT, "model": body["model"]}
 
@@ -146,7 +146,7 @@ def stream(draft: Draft) -> Iterator[Piece]:
 
 
 def _deltas(draft: Draft, message: Item) -> Iterator[Piece]:
-    """Stream the parts, and gather them in `message`."""
+    """Yields the deltas of each part, and accumulates them in `message`."""
     for index, part, cut in draft.parts():
         if isinstance(part, Compact):
             continue

@@ -1,8 +1,9 @@
-"""The frames of the Responses API."""
+"""Simulates the events of the Responses API. `responses_rules` has the requests it refuses."""
 
 from collections.abc import Iterator, Sequence
 
 from turnfold.engine.history.items import Item
+from turnfold.engine.settings import Route
 from turnfold.testing.dialects.common import (
     CREATED_AT,
     Draft,
@@ -14,20 +15,23 @@ from turnfold.testing.dialects.common import (
     text_of,
 )
 from turnfold.testing.faults import Done, Error, Failed, NoOutput
-from turnfold.testing.request import Result, Said
+from turnfold.testing.request import ClientInput, Result
 from turnfold.testing.steps import Call, Compact, Incomplete, Say
+
+PATH = "/responses"
+ROUTES: tuple[Route, ...] = ("websocket", "http")
 
 error_body = openai_error
 
 
 def items_of(body: Item) -> Sequence[Item]:
-    """The input, where a string is one user message."""
+    """Returns the input items. A string counts as one user message."""
     given = body.get("input") or []
     return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
 
-def said_in(item: Item) -> Iterator[Said]:
-    """The user's text or the tool result that an item is."""
+def inputs_in(item: Item) -> Iterator[ClientInput]:
+    """Yields the user's text or the tool result in an item."""
     if item.get("role") == "user":
         yield text_of(item.get("content"))
     elif item.get("type", "").endswith("_output"):
@@ -35,7 +39,7 @@ def said_in(item: Item) -> Iterator[Said]:
 
 
 def error_event(error: Error) -> Item:
-    """An error frame, flat or nested."""
+    """Returns an error event, in the flat or the nested shape."""
     details = openai_error(error)["error"]
     if error.headers:
         details["headers"] = dict(error.headers)
@@ -44,13 +48,13 @@ def error_event(error: Error) -> Item:
 
 
 def failed_event(draft: Draft, failed: Failed) -> Item:
-    """The ending of a response that failed."""
+    """Returns the `response.failed` event."""
     error = {"code": failed.code, "message": failed.message}
     return {"type": "response.failed", "response": _response(draft, "failed") | {"error": error}}
 
 
 def stream(draft: Draft) -> Iterator[Piece]:
-    """The response, from `response.created` to its ending."""
+    """Yields a response's events, from `response.created` to the last."""
     started = _response(draft, "in_progress")
     yield {"type": "response.created", "response": started}
     yield "created"

@@ -1,11 +1,17 @@
-"""The histories that the Responses API refuses."""
+"""Checks requests as the Responses API does."""
 
 from collections.abc import Sequence
 
 from attrs import Factory, define
 
 from turnfold.engine.history.items import Item
-from turnfold.testing.dialects.common import Invalid, check_length, forged, needs_reasoning, require
+from turnfold.testing.dialects.common import (
+    BadRequest,
+    check_length,
+    forged,
+    needs_reasoning,
+    require,
+)
 
 _CALLS = {
     "function_call": "function",
@@ -21,8 +27,8 @@ _OUTPUTS["tool_search_output"] = "tool search"
 
 
 @define
-class Ledger:
-    """What must be remembered of a chain to judge its next items without reading it again."""
+class ChainChecker:
+    """Remembers the ids and open calls of a chain, so that only new items need to be checked."""
 
     item_ids: set[str] = Factory(set)
     call_ids: set[str] = Factory(set)
@@ -30,8 +36,8 @@ class Ledger:
     approval_ids: set[str] = Factory(set)
     open_approvals: set[str] = Factory(set)
 
-    def note(self, items: Sequence[Item]) -> None:
-        """Take in items that need no judging: the model's own, or those judged before."""
+    def add(self, items: Sequence[Item]) -> None:
+        """Adds items without checking them: the model's own, or those that were checked before."""
         for item in items:
             kind = item.get("type")
             if item_id := item.get("id"):
@@ -42,7 +48,7 @@ class Ledger:
                 if not item.get("async"):
                     self.open_calls[call_id] = _CALLS[kind]
             elif kind in _OUTPUTS:
-                self.open_calls.pop(_answered(item), None)
+                self.open_calls.pop(_call_id_of(item), None)
             elif kind == "mcp_approval_request":
                 self.approval_ids.add(item["id"])
                 self.open_approvals.add(item["id"])
@@ -50,14 +56,14 @@ class Ledger:
                 self.open_approvals.discard(item["approval_request_id"])
 
     def check(self, body: Item, items: Sequence[Item]) -> None:
-        """Take in a request's new items, or raise `Invalid`."""
+        """Checks and adds a request's new items. Raises `BadRequest` if they are invalid."""
         require(body, "model")
         if not (body.get("previous_response_id") or body.get("generate") is False or items):
             require({}, "input")
         for index, item in enumerate(items):
             self._check_item(item, f"input[{index}].")
             _check_reasoning(items, index, stored=body.get("store") is not False)
-            self.note((item,))
+            self.add((item,))
         for call_id, name in self.open_calls.items():
             raise _invalid(f"No tool output found for {name} call {call_id}.")
         if self.open_approvals:
@@ -69,7 +75,7 @@ class Ledger:
         if item_id := item.get("id"):
             check_length(item_id, 64, f"{where}id")
             if kind == "function_call" and not item_id.startswith("fc"):
-                raise Invalid(
+                raise BadRequest(
                     f"Invalid '{where}id': '{item_id}'. Expected an ID that begins with 'fc'.",
                     param=f"{where}id",
                     code="invalid_value",
@@ -87,7 +93,7 @@ class Ledger:
         elif kind in _OUTPUTS and item.get("execution") != "server":
             if kind == "function_call_output":
                 require(item, "call_id", "output", within=where)
-            if (call_id := _answered(item)) not in self.call_ids:
+            if (call_id := _call_id_of(item)) not in self.call_ids:
                 raise _invalid(
                     f"No tool call found for {_OUTPUTS[kind]} call output with call_id {call_id}."
                 )
@@ -100,25 +106,34 @@ class Ledger:
                 )
 
 
-def _answered(output: Item) -> str:
+def parent_not_found(parent_id: str) -> BadRequest:
+    """Returns the error for a `previous_response_id` that the server does not hold."""
+    return BadRequest(
+        f"Previous response with id '{parent_id}' not found.",
+        param="previous_response_id",
+        code="previous_response_not_found",
+    )
+
+
+def _call_id_of(output: Item) -> str:
     return output.get("call_id") or output.get("id") or ""
 
 
-def _invalid(message: str) -> Invalid:
-    return Invalid(message, param="input")
+def _invalid(message: str) -> BadRequest:
+    return BadRequest(message, param="input")
 
 
 def _check_reasoning(items: Sequence[Item], index: int, stored: bool) -> None:
     item = items[index]
     kind, item_id = item.get("type", "message"), item.get("id") or ""
     if forged(item.get("encrypted_content") or "", item_id):
-        raise Invalid(
+        raise BadRequest(
             f"The encrypted content for item {item_id} could not be verified.",
             code="invalid_encrypted_content",
         )
     if kind == "reasoning" and item_id:
         if not stored and not item.get("encrypted_content"):
-            raise Invalid(
+            raise BadRequest(
                 f"Item with id '{item_id}' not found. Items are not persisted when `store` is set"
                 " to false. Try again with `store` set to true, or remove this item from your"
                 " input.",

@@ -1,19 +1,22 @@
-"""A port on loopback, served by a thread of its own."""
+"""Listens on a loopback port, in a thread of its own."""
 
 import asyncio
 import socket
 import ssl
 import threading
+from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 
 from turnfold.engine.errors import UsageError
-from turnfold.testing.server.peer import Peer, Site
+from turnfold.testing.server.sockets import SocketHandler
+from turnfold.testing.server.state import ProviderState
 
 
 class Server:
-    """Listens from the moment it is made until `stop`."""
+    """Accepts connections from the moment it is made until `stop` is called."""
 
-    def __init__(self, site: Site, port: int, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, state: ProviderState, port: int, tls: ssl.SSLContext | None) -> None:
         try:
             listener = socket.create_server(("127.0.0.1", port), backlog=1024)
         except (OSError, OverflowError) as error:
@@ -21,31 +24,37 @@ class Server:
         self.port: int = listener.getsockname()[1]
         self._loop = asyncio.SelectorEventLoop()
         self._stopping = asyncio.Event()
+        serving = self._serve(state, listener, tls)
         self._thread = threading.Thread(
-            target=self._run, args=(site, listener, tls), name="simulated-provider", daemon=True
+            target=self._run, args=(serving,), name="simulated-provider", daemon=True
         )
         self._thread.start()
 
     def stop(self) -> None:
-        """Reset every connection, and wait for the thread to end."""
+        """Resets every connection, and waits for the thread to end."""
         self._loop.call_soon_threadsafe(self._stopping.set)
         self._thread.join()
 
-    def _run(self, site: Site, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
+    def _run(self, serving: Coroutine[None, None, None]) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._serve(site, listener, tls))
+            runner.run(serving)
 
-    async def _serve(self, site: Site, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
+    async def _serve(
+        self, state: ProviderState, listener: socket.socket, tls: ssl.SSLContext | None
+    ) -> None:
         # Not `create_server`: when it closes, a client that it has just accepted is left hanging.
         opening: set[asyncio.Task[None]] = set()
+        handlers: set[SocketHandler] = set()
 
-        async def open_peer(client: socket.socket) -> None:
+        async def handle(client: socket.socket) -> None:
             with suppress(OSError):  # the TLS handshake failed
-                await self._loop.connect_accepted_socket(lambda: Peer(site), client, ssl=tls)
+                await self._loop.connect_accepted_socket(
+                    partial(SocketHandler, state, handlers), client, ssl=tls
+                )
 
         def accept() -> None:
             with suppress(BlockingIOError, ConnectionError):
-                opening.add(task := asyncio.create_task(open_peer(listener.accept()[0])))
+                opening.add(task := asyncio.create_task(handle(listener.accept()[0])))
                 task.add_done_callback(opening.discard)
 
         with listener:
@@ -53,9 +62,9 @@ class Server:
             self._loop.add_reader(listener, accept)
             await self._stopping.wait()
             self._loop.remove_reader(listener)
-        while opening or site.peers:
+        while opening or handlers:
             await asyncio.sleep(0)  # a new task takes charge of its socket before it is cancelled
             for task in opening:
                 task.cancel()
-            for peer in list(site.peers):
-                peer.reset()
+            for handler in list(handlers):
+                handler.reset()

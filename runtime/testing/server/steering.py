@@ -1,24 +1,26 @@
-"""`response.steer`: user input that arrives while a response is being written."""
+"""Handles `response.steer`: user input that arrives while a response is being written."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from turnfold.engine.history.items import Item
 from turnfold.testing.dialects import responses
 from turnfold.testing.dialects.common import Draft
 
+SteeringMode: TypeAlias = Literal["finish", "interrupt", "unsupported"]
+
 
 class Steering:
-    """One connection's accepted input, until a successor's `response.created` commits it."""
+    """Queues one connection's steering input until the next response starts and takes it."""
 
-    def __init__(self, mode: str) -> None:
+    def __init__(self, mode: SteeringMode) -> None:
         self._mode = mode
         self._queued: list[Item] = []
         self._count = 0
         self._finished: set[str] = set()
 
     def submit(self, frame: Item, active: Draft | None) -> Item:
-        """Accept or refuse a `response.steer`, and return the reply."""
+        """Accepts or refuses a `response.steer`, and returns the reply."""
         target = str(frame.get("previous_response_id"))
         steer = {"previous_response_id": target, "input": frame.get("input")}
         if frame.keys() != {"type", *steer} or not _from_user(frame["input"]):
@@ -38,25 +40,25 @@ class Steering:
         steer["id"] = f"steer_{active.token}_{self._count}"
         self._queued.append(steer)
         active.steered = self._mode == "interrupt"
-        return {"type": "response.steer.accepted", "steer": _named(steer)}
+        return {"type": "response.steer.accepted", "steer": _reference(steer)}
 
     def input_for(self, parent_id: object) -> list[Item]:
-        """The queued input, if it waits for a continuation of this response."""
+        """Returns the queued input that waits for a continuation of this response."""
         waiting = (steer for steer in self._queued if steer["previous_response_id"] == parent_id)
         return [item for steer in waiting for item in responses.items_of(steer)]
 
     def commit(self) -> None:
-        """The successor exists, and has the input."""
+        """Clears the queue, because the next response has started with that input."""
         self._queued.clear()
 
-    def give_back(self) -> Iterator[Item]:
-        """Return whatever is queued to the client, since no successor will take it."""
+    def fail_queued(self) -> Iterator[Item]:
+        """Yields a failure for each queued input, since no response will take it."""
         queued, self._queued = self._queued, []
         for steer in queued:
             yield _failed(steer, "successor_creation_failed", "No successor could be created.")
 
     def finish(self, draft: Draft) -> list[Item]:
-        """Close a response to steering. Input stays pending if its calls need answers first."""
+        """Closes a response to steering. Returns `pending` events if its calls need results."""
         self._finished.add(draft.id)
         stubs = [
             {"type": "function_call_output", "call_id": item["call_id"], "name": item["name"]}
@@ -65,13 +67,13 @@ class Steering:
         ]
         pending = {"reason": "waiting_for_required_input", "required_input": stubs}
         return [
-            {"type": "response.steer.pending", "steer": _named(steer), **pending}
+            {"type": "response.steer.pending", "steer": _reference(steer), **pending}
             for steer in self._queued
             if stubs
         ]
 
 
-def _named(steer: Item) -> Item:
+def _reference(steer: Item) -> Item:
     return {"id": steer["id"], "previous_response_id": steer["previous_response_id"]}
 
 

@@ -26,9 +26,10 @@ from support.messages import (
     used,
     user,
 )
+from turnfold.engine.dialects import DIALECTS
 from turnfold.engine.errors import TranscriptError, TurnfoldError, UsageError
 from turnfold.engine.pairing import Change, check, detect, repair, trim, without_reasoning
-from turnfold.properties.histories import DIALECTS, corrupted_histories
+from turnfold.properties.histories import corrupted_histories
 
 
 @pytest.mark.parametrize(

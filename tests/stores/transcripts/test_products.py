@@ -23,9 +23,9 @@ from support.messages import (
     user,
 )
 from support.recordings import recordings
+from turnfold.engine.dialects import DIALECTS
 from turnfold.engine.errors import TranscriptError
 from turnfold.engine.pairing import UNKNOWN_OUTCOME, repair
-from turnfold.properties.histories import DIALECTS
 from turnfold.properties.validity import violations
 from turnfold.stores.transcripts import load_transcript
 from turnfold.stores.transcripts.loading import read_stream

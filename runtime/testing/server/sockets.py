@@ -1,4 +1,4 @@
-"""One TCP connection to the simulated provider: HTTP requests, or an upgrade to a WebSocket."""
+"""Speaks HTTP and WebSocket on one TCP connection to the simulated provider."""
 
 import asyncio
 import math
@@ -10,17 +10,17 @@ from http.client import responses as phrases
 from typing import cast
 
 import h11
-from attrs import Factory, frozen
 from wsproto import WSConnection
 from wsproto import events as ws
 from wsproto.connection import ConnectionState, ConnectionType
 from wsproto.utilities import RemoteProtocolError
 
+from turnfold.testing.dialects import APIS, http_error
 from turnfold.testing.dialects.common import Frame
 from turnfold.testing.faults import Drop, Error, Refuse, Stall
 from turnfold.testing.request import Handshake
-from turnfold.testing.server.channel import END_OF_BODY, Connection
-from turnfold.testing.server.core import PATHS, Core, refusal
+from turnfold.testing.server.responder import END_OF_BODY, Responder
+from turnfold.testing.server.state import ProviderState
 
 # A reset can destroy what the client has not read yet, and a test wants that read.
 _GRACE_BEFORE_RESET = 0.02
@@ -28,27 +28,17 @@ _CLOSE_TIMEOUT = 1.0
 _EVENT_STREAM = [("content-type", "text/event-stream; charset=utf-8")]
 
 
-@frozen
-class Site:
-    """What the connections of one server share."""
+class SocketHandler(asyncio.Protocol):
+    """Carries bytes between a client and a `Responder`."""
 
-    core: Core
-    live: dict[Connection, None]
-    ping_interval: float | None
-    ping_timeout: float
-    peers: "set[Peer]" = Factory(set)
-
-
-class Peer(asyncio.Protocol):
-    """Carries bytes between a client and a `Connection`."""
-
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, state: ProviderState, handlers: "set[SocketHandler]") -> None:
+        self._state = state
+        self._handlers = handlers
         self._loop = asyncio.get_running_loop()
-        self._number = next(site.core.connection_numbers)
+        self._number = next(state.connection_numbers)
         self._http = h11.Connection(h11.SERVER)
         self._websocket: WSConnection | None = None
-        self._connection: Connection | None = None
+        self._responder: Responder | None = None
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
         self._body: list[bytes] = []
         self._message: list[str] = []
@@ -57,10 +47,10 @@ class Peer(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         self._socket = transport.get_extra_info("socket")
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        self._site.peers.add(self)
+        self._handlers.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._site.peers.discard(self)
+        self._handlers.discard(self)
         self._detach()
 
     def data_received(self, data: bytes) -> None:
@@ -71,40 +61,39 @@ class Peer(asyncio.Protocol):
             self._read_http()
 
     def reset(self) -> None:
-        """End with a TCP reset."""
+        """Ends the connection with a TCP reset."""
         with suppress(OSError):  # the client may have gone first
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self._transport.abort()
 
     def _after(self, seconds: float | None, action: Callable[[], None]) -> None:
-        """Set the action's timer, or with None clear it."""
+        """Schedules `action`, in place of its earlier timer. With None, only cancels that timer."""
         if timer := self._timers.pop(action, None):
             timer.cancel()
         if seconds is not None and seconds < math.inf:
             self._timers[action] = self._loop.call_later(seconds, action)
 
-    def _attach(self, via: Handshake) -> Connection:
-        self._connection = Connection(self._site.core, via, self._loop.time(), self._wake)
-        self._site.live[self._connection] = None
-        return self._connection
+    def _attach(self, via: Handshake) -> Responder:
+        self._responder = Responder(self._state, via, self._loop.time(), self._wake)
+        return self._responder
 
     def _detach(self) -> None:
         for action in list(self._timers):
             self._after(None, action)
-        if self._connection:
-            del self._site.live[self._connection]
-            self._connection = None
+        if self._responder:
+            self._responder.close()
+            self._responder = None
 
     def _wake(self) -> None:
         self._loop.call_soon_threadsafe(self._pump)
 
     def _pump(self) -> None:
-        if not (connection := self._connection):
+        if not (responder := self._responder):
             return
-        frames = connection.poll(self._loop.time())
-        self._after(connection.wake_at - self._loop.time(), self._pump)
+        frames = responder.poll(self._loop.time())
+        self._after(responder.wake_at - self._loop.time(), self._pump)
         self._write(frames)
-        match ending := connection.ending:
+        match ending := responder.ending:
             case Drop(code=None | 1006):
                 self._detach()
                 self._after(_GRACE_BEFORE_RESET if frames else 0, self.reset)
@@ -145,26 +134,26 @@ class Peer(asyncio.Protocol):
             self._transport.close()
 
     def _route(self, head: h11.Request) -> None:
-        core, path = self._site.core, head.target.decode()
+        path = head.target.decode()
         headers: dict[str, str] = {}
         for name, value in head.headers:
             earlier = f"{headers[name.decode()]}, " if name.decode() in headers else ""
             headers[name.decode()] = earlier + value.decode("latin-1")
         upgrade = headers.get("upgrade", "").lower() == "websocket"
         bare_path = path.partition("?")[0].rstrip("/")
-        dialect = next((name for name, end in PATHS.items() if bare_path.endswith(end)), None)
+        dialect = next((name for name, api in APIS.items() if bare_path.endswith(api.PATH)), None)
         if dialect is None or not (dialect == "responses" if upgrade else head.method == b"POST"):
             message = f"Invalid URL ({head.method.decode()} {bare_path})"
-            self._answer(refusal("responses", Error(None, status=404, message=message)))
+            self._answer(http_error("responses", Error(None, status=404, message=message)))
             return
         via = Handshake(self._number, "websocket" if upgrade else "http", dialect, path, headers)
-        fault = core.greet(via) if upgrade else None
-        if refused := fault if isinstance(fault, Refuse) else core.authorize(via):
-            self._answer(refused)
+        fault = self._state.greet(via)
+        if isinstance(fault, Refuse):
+            self._answer(fault)
         elif isinstance(fault, Stall):
             self._after(fault.seconds, lambda: self._upgrade(via))
         elif upgrade:
-            self._upgrade(via, fault if isinstance(fault, Drop) else None)
+            self._upgrade(via, fault)
         else:
             self._attach(via).receive(b"".join(self._body), self._loop.time())
             self._pump()
@@ -204,16 +193,16 @@ class Peer(asyncio.Protocol):
         next(websocket.events())
         self._transport.write(websocket.send(ws.AcceptConnection()))
         self._websocket = websocket
-        connection = self._attach(via)
-        self._after(self._site.ping_interval, self._ping)
+        responder = self._attach(via)
+        self._after(self._state.ping_interval, self._ping)
         if drop:
-            connection.ending = drop
+            responder.ending = drop
             self._pump()
 
     def _read_websocket(self, websocket: WSConnection, data: bytes) -> None:
         if websocket.state is ConnectionState.CLOSED or self.reset in self._timers:
             return
-        if self._connection and self._connection.ending:
+        if self._responder and self._responder.ending:
             return  # a dead peer answers nothing
         websocket.receive_data(data)
         for event in websocket.events():
@@ -222,30 +211,30 @@ class Peer(asyncio.Protocol):
                 if websocket.state in (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING):
                     self._transport.write(websocket.send(event.response()))
                 self._transport.close()
-            elif not self._connection or self._connection.ending:
+            elif not self._responder or self._responder.ending:
                 continue
             elif isinstance(event, ws.Ping):
                 self._transport.write(websocket.send(event.response()))
             elif isinstance(event, ws.Pong):
                 self._after(None, self._miss_pong)
-                self._after(self._site.ping_interval, self._ping)
+                self._after(self._state.ping_interval, self._ping)
             elif isinstance(event, ws.TextMessage):
                 self._message.append(event.data)
                 if event.message_finished:
                     text, self._message = "".join(self._message), []
-                    self._connection.receive(text, self._loop.time())
+                    self._responder.receive(text, self._loop.time())
                     self._pump()
             else:
-                self._connection.drop(Drop(code=1003, reason="send text frames"))
+                self._responder.drop(Drop(code=1003, reason="send text frames"))
 
     def _ping(self) -> None:
-        if self._websocket and self._connection and not self._connection.ending:
+        if self._websocket and self._responder and not self._responder.ending:
             self._transport.write(self._websocket.send(ws.Ping()))
-            self._after(self._site.ping_timeout, self._miss_pong)
+            self._after(self._state.ping_timeout, self._miss_pong)
 
     def _miss_pong(self) -> None:
-        if self._connection and not self._connection.ending:
-            self._connection.drop(Drop(code=1011, reason="keepalive ping timeout"))
+        if self._responder and not self._responder.ending:
+            self._responder.drop(Drop(code=1011, reason="keepalive ping timeout"))
 
 
 def _encode(data: str | bytes) -> bytes:
