@@ -30,7 +30,7 @@ def test_any_schedule_is_survived(schedule):
 @given(fault_schedules())
 def test_any_schedule_is_survived_when_every_read_waits_for_the_log(schedule):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("turnfold.driver.journal._MOST_UNWRITTEN", -1)
+        patch.setattr("turnfold.driver.journal._MAX_UNWRITTEN", -1)
         simulate(schedule)
 
 

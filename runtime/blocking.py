@@ -62,7 +62,7 @@ class BlockingStream:
         return next(self._updates)
 
     def reply(self) -> Reply:
-        """Wait for the turn to end, whether or not its updates are read."""
+        """Waits for the turn to end, whether or not its updates are read."""
         return _wait(self._portal, self._stream.reply)
 
     def _batches(self) -> Iterator[Update]:
@@ -90,7 +90,7 @@ class BlockingSession:
 
     @property
     def state(self) -> State:
-        """What is true now."""
+        """The current state."""
         return self._session.state
 
     @property

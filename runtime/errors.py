@@ -1,4 +1,4 @@
-"""The errors of a turn. After each, the session is still sound, and `resume` tries again."""
+"""The errors of a turn. After each, the session is still usable, and `resume` tries again."""
 
 from turnfold.engine.errors import TurnfoldError
 from turnfold.engine.policy.remedies import blames_input
@@ -7,7 +7,7 @@ from turnfold.engine.updates import Reply
 
 
 class TurnFailed(TurnfoldError):
-    """A turn, or a bare connection's first dial, failed. `failure` has the details."""
+    """A turn, or a standalone connection's first dial, failed. `failure` has the details."""
 
     def __init__(self, failure: Failure, next_step: str = "") -> None:
         super().__init__(failure, next_step)
@@ -53,7 +53,7 @@ _ERRORS: dict[Kind, type[TurnFailed]] = {
 
 
 def error_for(failure: Failure, *, in_session: bool = True) -> TurnFailed:
-    """The exception that reports this failure."""
+    """Returns the exception that reports this failure."""
     if not in_session:
         next_step = ""
     elif blames_input(failure):

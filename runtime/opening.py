@@ -1,4 +1,4 @@
-"""Opening a session."""
+"""Opens a session: checks the arguments, loads the log and starts the driver."""
 
 import secrets
 import ssl
@@ -11,9 +11,9 @@ from typing import Any, Literal
 from attrs import evolve
 
 from turnfold.driver.journal import Journal
+from turnfold.driver.links import Transports
 from turnfold.driver.listeners import Listener
-from turnfold.driver.routes import Routes
-from turnfold.driver.session_host import SessionHost
+from turnfold.driver.sessions import SessionDriver
 from turnfold.engine import asking
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Imported
@@ -52,7 +52,7 @@ async def open_session(
     log_seed: int | None = None,
     **options: Any,
 ) -> AsyncIterator[Session]:
-    """Open a session, under trio or asyncio. An id that the store already has is continued.
+    """Opens a session, under trio or asyncio. An id that the store already has is continued.
 
     With no `store` the session is in memory, and is gone when the block ends. A stored session
     keeps its URL if `url` is left out, and its model, instructions and request fields if `model`
@@ -67,8 +67,8 @@ async def open_session(
     session_id = secrets.token_hex(8) if session_id is None else session_id
     if not isinstance(session_id, str):
         raise UsageError(f"a session's id must be a string, not {type(session_id).__name__}")
-    reach = {name: options.pop(name) for name in ENDPOINT_OPTIONS & options.keys()}
-    reach |= {"api_key": api_key, "headers": headers, "tls": tls, "proxy": proxy}
+    endpoint_options = {name: options.pop(name) for name in ENDPOINT_OPTIONS & options.keys()}
+    endpoint_options |= {"api_key": api_key, "headers": headers, "tls": tls, "proxy": proxy}
     options |= {
         "tools": tools,
         "retry": retry,
@@ -78,40 +78,41 @@ async def open_session(
     given = {"model": model, "instructions": instructions, "output": output}
     options |= {name: value for name, value in given.items() if value is not None}
 
-    host = SessionHost(session_id, _journal(store, session_id), reproducible=log_seed is not None)
     if not isinstance(listeners, Iterable) or not all(map(callable, listeners := [*listeners])):
         raise UsageError("listeners must be a list of functions that take (event, state)")
-    host.listeners += listeners
-    driver = host.driver
+    journal = _journal(store, session_id)
+    driver = SessionDriver(session_id, journal, reproducible=log_seed is not None)
+    driver.listeners += listeners
     async with driver.running():
         stored = driver.state.settings
-        settings = _DEFAULTS if model else _kept(stored)
+        settings = _DEFAULTS if model else _inherited(stored)
         if transport is None:
-            url, dialect = (url, dialect) if url else _where(stored, dialect)
-            endpoint = Endpoint(url, dialect=dialect, **reach)
-            settings = _reaching(settings, endpoint, http_fallback)
-            host.routes = Routes(endpoint)
+            if not url and stored.url:  # leaving `url` out must not move it to another provider
+                url, dialect = stored.url, dialect or stored.dialect
+            endpoint = Endpoint(url or DEFAULT_URL, dialect=dialect, **endpoint_options)
+            settings = evolve(
+                settings,
+                dialect=endpoint.dialect,
+                url=endpoint.public_url,
+                route=endpoint.route,
+                http_fallback=http_fallback and endpoint.route == "websocket",
+                refreshable_key=endpoint.refreshable,
+            )
         else:
             spoken: DialectName = getattr(transport, "dialect", stored.dialect)
             settings = evolve(settings, dialect=dialect or spoken, route=transport.route)
-            host.routes = Routes(transport)
-        host.setup = Setup(settings).changed(options)
+        driver.transports = Transports(endpoint if transport is None else transport)
+        driver.setup = Setup(settings).with_options(options)
 
-        uid, jitter_seed = _draw(
-            None if log_seed is None else f"{log_seed} {session_id} {driver.state.seq}"
-        )
-        events = asking.opening(driver.state, host.setup.settings, history, uid, jitter_seed)
+        seed = f"{log_seed} {session_id} {driver.state.seq}"
+        chance = SystemRandom() if log_seed is None else Random(seed)
+        uid, jitter_seed = f"{chance.getrandbits(64):016x}", chance.getrandbits(32)
+        events = asking.opening(driver.state, driver.setup.settings, history, uid, jitter_seed)
         for event in events:
             driver.submit(event)
         if isinstance(events[-1], Imported):
-            await driver.stored()
-        yield Session(session_id, host)
-
-
-def _draw(seed: str | None) -> tuple[str, int]:
-    """A log's uid, and the seed of its jitter."""
-    chance = SystemRandom() if seed is None else Random(seed)
-    return f"{chance.getrandbits(64):016x}", chance.getrandbits(32)
+            await driver.commit()
+        yield Session(driver)
 
 
 def _journal(store: str | PathLike[str] | Store | None, session_id: str) -> Journal:
@@ -126,27 +127,11 @@ def _journal(store: str | PathLike[str] | Store | None, session_id: str) -> Jour
     return Journal(store, session_id, owns_store=False)
 
 
-def _kept(stored: Settings) -> Settings:
-    """What a session keeps of its stored settings. Code and limits are each writer's own."""
+def _inherited(stored: Settings) -> Settings:
+    """Returns the stored settings that a reopened session keeps. Tools and limits are not kept."""
     return Settings(
         model=stored.model,
         instructions=stored.instructions,
         output_schema=stored.output_schema,
         fields=stored.fields,
-    )
-
-
-def _where(stored: Settings, dialect: DialectName | None) -> tuple[str, DialectName | None]:
-    """A conversation with one provider must not go to another just because `url` is left out."""
-    return (stored.url, dialect or stored.dialect) if stored.url else (DEFAULT_URL, dialect)
-
-
-def _reaching(settings: Settings, endpoint: Endpoint, http_fallback: bool) -> Settings:
-    return evolve(
-        settings,
-        dialect=endpoint.dialect,
-        url=endpoint.public_url,
-        route=endpoint.route,
-        http_fallback=http_fallback and endpoint.route == "websocket",
-        refreshable_key=endpoint.refreshable,
     )

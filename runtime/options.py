@@ -8,7 +8,7 @@ from attrs import Factory, evolve, fields, frozen
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.jsontext import plain
 from turnfold.engine.settings import RetryPolicy, Settings
-from turnfold.tools.definitions import Prepared, Tool, prepare
+from turnfold.tools.definitions import PreparedTool, Tool, prepare
 from turnfold.transports import Endpoint
 from turnfold.transports.secrets import Secret, mask_secrets
 
@@ -67,12 +67,12 @@ class Setup:
     """A session's settings, with the code and the credentials that belong to them."""
 
     settings: Settings
-    tools: Mapping[str, Prepared] = Factory(dict)
+    tools: Mapping[str, PreparedTool] = Factory(dict)
     output: "Shape | None" = None
     secrets: tuple[Secret, ...] = ()
 
-    def changed(self, options: Mapping[str, Any]) -> "Setup":
-        """This setup with `options` applied. A name that is not ours is a request field."""
+    def with_options(self, options: Mapping[str, Any]) -> "Setup":
+        """Returns this setup with `options` applied. Any unknown name is a request field."""
         options = dict(options)
         setup = self
         if "tools" in options:

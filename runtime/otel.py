@@ -64,7 +64,7 @@ class SpanListener:
         self._turns: dict[str, _Turn] = {}
 
     def __call__(self, event: Event, state: State) -> None:
-        """Begin and end the spans that this event calls for."""
+        """Begins and ends the spans that this event calls for."""
         uid = state.conversation.uid
         if (turn := self._turns.get(uid)) and not turn.follow(event, state):
             del self._turns[uid]
@@ -72,7 +72,7 @@ class SpanListener:
             self._turns[uid] = _Turn(self._tracer, self._capture_content, event, state)
 
     def release(self, state: State) -> None:
-        """End what is left of a session that could not log its own end."""
+        """Ends the open spans of a session that could not log its own end."""
         if turn := self._turns.pop(state.conversation.uid, None):
             turn.abort()
 
@@ -88,13 +88,16 @@ class _Turn:
         self._tools: dict[str, Span] = {}
         self._input: list[Item] = []
         self._context = None  # which means the caller's current span
-        attributes = {**_target(state.settings), "turnfold.turn.number": state.turn.number}
+        attributes = {
+            **_request_attributes(state.settings),
+            "turnfold.turn.number": state.turn.number,
+        }
         self._span = self._start("invoke_agent", "", attributes)
         self._context = trace.set_span_in_context(self._span)
         self.follow(event, state)
 
     def follow(self, event: Event, state: State) -> bool:
-        """Take in one event, and say whether the turn goes on."""
+        """Takes in one event, and says whether the turn goes on."""
         before, self._state = self._state, state
         if isinstance(event, events.InputAdded) and self._capture_content:
             self._input += map(_message, event.items)
@@ -106,7 +109,7 @@ class _Turn:
             return False
         answering = state.draft is not None and state.draft.purpose != "warm_up"
         if not self._request and (answering or state.connection.status == "connecting"):
-            attributes = _target(state.settings) | {
+            attributes = _request_attributes(state.settings) | {
                 "turnfold.route": state.connection.route,
                 "turnfold.retries": state.connection.retries,
             }
@@ -114,9 +117,9 @@ class _Turn:
         return True
 
     def abort(self) -> None:
-        """End every span now. No event gives the time."""
+        """Ends every span at the present time, since no event gives one."""
         for span in filter(None, (*self._tools.values(), self._request, self._span)):
-            self._blame(span, "session_failed")
+            self._mark_error(span, "session_failed")
             span.end(time_ns())
 
     def _follow_calls(self, event: Event, before: State) -> None:
@@ -215,13 +218,15 @@ class _Turn:
         if isinstance(error, Failure):
             # A provider's message may quote the request.
             message = _encodable(error.message) if self._capture_content else None
-            self._blame(span, str(error.code or error.type or error.status or error.kind), message)
+            self._mark_error(
+                span, str(error.code or error.type or error.status or error.kind), message
+            )
         elif error:
-            self._blame(span, error)
+            self._mark_error(span, error)
         span.end(self._now())
 
     @staticmethod
-    def _blame(span: Span, kind: str, message: str | None = None) -> None:
+    def _mark_error(span: Span, kind: str, message: str | None = None) -> None:
         span.set_attribute("error.type", kind)
         span.set_status(StatusCode.ERROR, message)
 
@@ -234,8 +239,8 @@ class _Turn:
         return round(self._state.at * 1e9)
 
 
-def _target(settings: Settings) -> dict[str, Any]:
-    """The attributes that say what is asked, and of whom."""
+def _request_attributes(settings: Settings) -> dict[str, Any]:
+    """Returns the attributes that describe the provider, the model and the request."""
     url = urlsplit(settings.url)
     by_dialect = "anthropic" if settings.dialect == "anthropic" else "openai"
     attributes: dict[str, Any] = {
@@ -262,7 +267,7 @@ def _message(item: Item) -> Item:
 
 
 def _part(piece: Any) -> Item:
-    """Text is kept. Of a picture or a file, only the type is."""
+    """Converts one part of a message. Of an image or a file, only the type is kept."""
     if not isinstance(piece, dict):
         return _text(str(piece))
     return _text(piece["text"]) if "text" in piece else {"type": piece.get("type")}
@@ -278,5 +283,5 @@ def _call(call: Call) -> Item:
 
 
 def _encodable(text: str) -> str:
-    """One lone surrogate would cost an exporter its whole batch."""
+    """Escapes lone surrogates, one of which would make an exporter drop its whole batch."""
     return text.encode(errors="backslashreplace").decode()

@@ -1,20 +1,19 @@
-"""An open session: what a host can ask of it."""
+"""The methods of an open session."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 from typing import Any
 
 import anyio.lowlevel
 from attrs import evolve
 
-from turnfold.driver.listeners import Listener
-from turnfold.driver.readers import Reader, Stream
-from turnfold.driver.session_host import SessionHost
-from turnfold.driver.tool_runner import running_call
+from turnfold.driver.listeners import Listener, subscribe
+from turnfold.driver.readers import Outcome, Stream
+from turnfold.driver.sessions import SessionDriver
 from turnfold.engine import asking
 from turnfold.engine.asking import UserInput
 from turnfold.engine.errors import UsageError
-from turnfold.engine.events import Cancelled, Event, InputAdded
+from turnfold.engine.events import Event
 from turnfold.engine.results import Failure
 from turnfold.engine.state import Call, State
 from turnfold.engine.transitions import calls
@@ -26,18 +25,17 @@ from turnfold.tools.results import to_result
 class Session:
     """One conversation, owned by this process until its `async with` block ends."""
 
-    def __init__(self, session_id: str, host: SessionHost) -> None:
-        self.id = session_id
+    def __init__(self, driver: SessionDriver) -> None:
+        self.id = driver.session_id
         """The session's id in its store."""
-        self._host = host
-        self._driver = host.driver
+        self._driver = driver
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}, {self.state.turn.status}>"
 
     @property
     def state(self) -> State:
-        """What is true now. It is immutable, so it is safe to keep or to hand to a thread."""
+        """The current state. It is immutable, so it is safe to keep or to hand to a thread."""
         return self._driver.state
 
     @property
@@ -46,130 +44,102 @@ class Session:
         return calls.pending(self.state)
 
     async def send(self, input: UserInput, *, steer: bool = False) -> Reply:
-        """Say something, run the tools that the model calls, and return its reply.
+        """Sends input, runs the tools that the model calls, and returns its reply.
 
         Input that comes during a turn is logged at once, and the model sees it at its next step.
         With `steer` it enters the response in flight, where the provider allows that.
         """
-        await self._ready()
-        with self._turn(asking.add_input(self.state, input, steer=steer), updates=False) as turn:
-            return await turn.reply()
+        state = await self._open_state()
+        return await self._wait_for_reply(asking.add_input(state, input, steer=steer))
 
     @asynccontextmanager
     async def stream(
         self, input: UserInput | None = None, *, steer: bool = False, run_open_calls: bool = False
     ) -> AsyncIterator[Stream]:
-        """Like `send`, but give the turn's updates as they come. Leaving early cancels the turn.
+        """Sends input, and gives the turn's updates as they come. Leaving early cancels the turn.
 
         The input is on disk when the block begins. With no input, this streams `resume`.
         """
-        await self._ready()
+        state = await self._open_state()
         event = (
-            asking.resume(self.state, run_open_calls=run_open_calls)
+            asking.resume(state, run_open_calls=run_open_calls)
             if input is None
-            else asking.add_input(self.state, input, steer=steer)
+            else asking.add_input(state, input, steer=steer)
         )
         if event is None:
             raise UsageError("there is no unfinished turn to stream: give some input")
-        with self._turn(event, updates=True) as turn:
-            await self._driver.stored()
-            yield turn
+        with self._driver.follow_turn(event, keep_updates=True) as reader:
+            await self._driver.commit()
+            yield Stream(reader, self._to_reply)
 
     async def resume(self, *, run_open_calls: bool = False) -> Reply | None:
-        """Finish a turn that was interrupted, paused or failed. `None` means that there is none.
+        """Finishes a turn that was interrupted, paused or failed. Returns `None` if none was.
 
         Open calls from a fork, an import or `history=` may have run elsewhere, so the model is
         told that their outcome is unknown. `run_open_calls` runs them.
         """
-        await self._ready()
-        event = asking.resume(self.state, run_open_calls=run_open_calls)
-        if event is None:
-            return None
-        with self._turn(event, updates=False) as turn:
-            return await turn.reply()
+        event = asking.resume(await self._open_state(), run_open_calls=run_open_calls)
+        return None if event is None else await self._wait_for_reply(event)
 
     async def approve(self, key: str) -> None:
-        """Allow a call that waits for approval. It runs when the turn is resumed."""
-        await self._log(lambda: [asking.approve(self.state, key)])
+        """Allows a call that waits for approval. It runs when the turn is resumed."""
+        await self._driver.commit(asking.approve(await self._open_state(), key))
 
     async def deny(self, key: str, reason: str = "") -> None:
-        """Refuse a waiting call. The model is told so, with `reason`."""
-        await self._log(lambda: [asking.deny(self.state, key, reason)])
+        """Refuses a waiting call. The model is told so, with `reason`."""
+        await self._driver.commit(asking.deny(await self._open_state(), key, reason))
 
     async def supply(self, key: str, result: object) -> None:
-        """Give a call its result: anything that a tool could return."""
-        await self._log(lambda: [asking.supply(self.state, key, to_result(result))])
+        """Gives a call its result: anything that a tool could return."""
+        await self._driver.commit(asking.supply(await self._open_state(), key, to_result(result)))
 
     async def compact(self, replacement: str | Iterable[object]) -> None:
-        """Show the model a summary, or these items, in place of the history. The log keeps all."""
-        await self._log(lambda: [asking.compact(self.state, replacement)])
+        """Replaces the history with a summary, or with these items. The log keeps everything."""
+        await self._driver.commit(asking.compact(await self._open_state(), replacement))
 
     async def configure(self, /, **options: Any) -> None:
-        """Change `model`, `instructions`, `tools`, `output`, limits or fields between turns."""
-
-        def change() -> list[Event]:
-            setup = self._host.setup.changed(options)
-            events = asking.configure(self.state, setup.settings)
-            self._host.setup = setup
-            return events
-
-        await self._log(change)
+        """Changes `model`, `instructions`, `tools`, `output`, limits or fields between turns."""
+        state = await self._open_state()
+        setup = self._driver.setup.with_options(options)
+        events = asking.configure(state, setup.settings)
+        self._driver.setup = setup
+        await self._driver.commit(*events)
 
     async def warm_up(self) -> bool:
-        """Open the socket and load the prompt ahead of the next turn. Says whether that worked."""
-        await self._ready()
-        self._driver.submit(asking.warm_up(self.state))
+        """Opens the socket and loads the prompt before the next turn. Says whether that worked."""
+        self._driver.submit(asking.warm_up(await self._open_state()))
         try:
             await self._driver.until(lambda state: not state.warming_up)
         finally:
-            if self.state.warming_up and not self._host.follow_eldest_caller():
-                self._driver.submit(Cancelled())
+            if self.state.warming_up:
+                self._driver.cancel_unless_awaited()
         return self.state.conversation.chain is not None
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
-        """Call `listener(event, state)` for each event once it is logged. Returns the undoing."""
-        listeners = self._host.listeners
-        listeners.append(listener)
-        return lambda: listeners.remove(listener) if listener in listeners else None
+        """Calls `listener(event, state)` for each event once it is logged.
 
-    async def _ready(self) -> None:
+        Returns a function that unsubscribes.
+        """
+        return subscribe(self._driver.listeners, listener)
+
+    async def _open_state(self) -> State:
+        """Returns the state, or raises if the session is closed or the caller is cancelled."""
         await anyio.lowlevel.checkpoint_if_cancelled()
         self._driver.check()
+        return self.state
 
-    async def _log(self, make_events: Callable[[], Iterable[Event]]) -> None:
-        await self._ready()
-        for event in make_events():
-            self._driver.submit(event)
-        await self._driver.stored()
+    async def _wait_for_reply(self, event: Event) -> Reply:
+        with self._driver.follow_turn(event, keep_updates=False) as reader:
+            return self._to_reply(await reader.wait_for_outcome())
 
-    @contextmanager
-    def _turn(self, event: Event, *, updates: bool) -> Iterator[Stream]:
-        """Follow the turn that `event` starts or joins. It is cancelled when nobody follows it."""
-        host, state = self._host, self.state
-        if (call := running_call.get()) and any(
-            c.key == call.key for c in state.conversation.calls
-        ):
-            raise UsageError("a tool cannot wait for its own session's turn: return a result")
-        queued = isinstance(event, InputAdded) and state.turn.status == "running"
-        reader = Reader(state.seq + 1, queued=queued, keeps_updates=updates)
-        host.readers.append(reader)
-        host.follow_eldest_caller()
-        try:
-            self._driver.submit(event)
-            yield Stream(reader, self._conclude)
-        finally:
-            host.readers.remove(reader)
-            reader.end(UsageError("this stream's block has ended"))
-            if not host.follow_eldest_caller() and self.state.turn.status == "running":
-                self._driver.submit(Cancelled())
-
-    def _conclude(self, outcome: Reply | Failure | Exception) -> Reply:
+    def _to_reply(self, outcome: Outcome) -> Reply:
+        """Returns the reply with its `output` parsed, or raises the turn's error."""
         if isinstance(outcome, Exception):
             self._driver.check()
             raise outcome
         if isinstance(outcome, Failure):
             raise error_for(outcome)
-        shape = self._host.setup.output
+        shape = self._driver.setup.output
         if shape is None or outcome.status != "completed" or outcome.reason:
             return outcome
         try:

@@ -7,7 +7,7 @@ from typing import TypeVar
 import anyio
 from anyio.lowlevel import RunVar, checkpoint
 
-from turnfold.driver.listeners import logger
+from turnfold.driver.logs import logger
 from turnfold.driver.threads import Threads
 from turnfold.engine.errors import StoreError, TurnfoldError
 from turnfold.engine.events import Event
@@ -27,7 +27,7 @@ _SNAPSHOT_AT_CLOSE_AFTER = 128 << 10
 _THREADS = 32
 
 # Bytes of records, over all the sessions of an event loop, past which reading waits for writing.
-_MOST_UNWRITTEN = 4 << 20
+_MAX_UNWRITTEN = 4 << 20
 
 
 class _Shared:
@@ -42,7 +42,7 @@ _shared: RunVar[_Shared] = RunVar("turnfold_journals")
 
 
 class Journal:
-    """The driver's way to a store, with the waits kept off the event loop."""
+    """Reads and writes one session's log. A store that blocks is called in a thread."""
 
     _writer: Writer
 
@@ -58,7 +58,7 @@ class Journal:
         self._shared = shared
 
     async def load(self) -> State:
-        """Take ownership of the session, and fold what is stored."""
+        """Takes ownership of the session, and folds what is stored."""
         try:
             return await self._call(self._load)
         except anyio.get_cancelled_exc_class():  # only asyncio's own cancellation gets this far
@@ -66,28 +66,28 @@ class Journal:
             raise
 
     def record(self, event: Event) -> str:
-        """The event's record, which counts as unwritten until it is appended."""
+        """Returns the event's record, which counts as unwritten until it is appended."""
         record = encode(event)
-        self._owe(len(record))
+        self._count_unwritten(len(record))
         return record
 
     def is_behind(self) -> bool:
-        """Whether so much waits for the stores that no more should be read."""
-        return self._shared.unwritten > _MOST_UNWRITTEN
+        """Says whether the stores are so far behind that reading from the network should wait."""
+        return self._shared.unwritten > _MAX_UNWRITTEN
 
     async def append(self, records: Sequence[str], state: State, *, sync: bool) -> None:
-        """Store `records`, which lead to `state`."""
+        """Stores `records`, which lead to `state`."""
         await self._call(self._append, records, state, sync)
-        self._owe(-sum(map(len, records)))
+        self._count_unwritten(-sum(map(len, records)))
 
     async def close(self, records: Sequence[str], state: State, *, sync: bool) -> None:
-        """Store the last records, and give up ownership whether that works or not."""
+        """Stores the last records, and gives up ownership whether that works or not."""
         try:
             await self._call(self._close, records, state, sync)
         finally:
-            self._owe(-self._unwritten)
+            self._count_unwritten(-self._unwritten)
 
-    def _owe(self, size: int) -> None:
+    def _count_unwritten(self, size: int) -> None:
         self._unwritten += size
         self._shared.unwritten += size
 

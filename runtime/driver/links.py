@@ -1,110 +1,130 @@
-"""Carries one link at a time, and reports what happens on it as events."""
+"""Opens links to the provider, one at a time, and reports what happens on them as events."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import anyio
+from anyio.abc import TaskGroup
 
-from turnfold.driver.listeners import logger
-from turnfold.driver.loop import Driver
+from turnfold.driver.logs import logger
 from turnfold.engine.close import Close
 from turnfold.engine.errors import TurnfoldError
-from turnfold.engine.events import Closed, Opened, Received
-from turnfold.tasks import Tasks, open_tasks
-from turnfold.transports.protocol import Link, LinkClosed, Transport
+from turnfold.engine.events import Closed, Dialing, Event, Opened
+from turnfold.engine.settings import Route
+from turnfold.transports import Endpoint, Link, LinkClosed, Transport, transport_for
 
 
-class _Line(NamedTuple):
+class Transports:
+    """Makes each route's transport when it is first dialled, unless the host brought its own."""
+
+    def __init__(self, target: Endpoint | Transport) -> None:
+        self._target = target
+        self._made: dict[Route, Transport] = {}
+
+    def get(self, route: Route) -> Transport:
+        """Returns the transport for `route`."""
+        target = self._target
+        if not isinstance(target, Endpoint):
+            return target
+        if route not in self._made:
+            endpoint = target if route == target.route else target.over_http()
+            self._made[route] = transport_for(endpoint)
+        return self._made[route]
+
+    async def aclose(self) -> None:
+        """Closes the transports that were made here."""
+        for transport in self._made.values():
+            await transport.aclose()
+
+
+class _OpenLink(NamedTuple):
     link: Link
     scope: anyio.CancelScope
-    senders: Tasks
+    senders: TaskGroup
     unsent: list[str]
-    """The first of these is on its way."""
+    """The first of these is being sent."""
 
 
 class Links:
-    """Performs `Dial`, `Send` and `HangUp`. Sessions and bare connections share it."""
+    """Performs `Dial`, `Send` and `HangUp`, for sessions and standalone connections.
+
+    `report` gets `Opened` and `Closed`. `deliver` gets an attempt's frames, and no more are read
+    until it returns. `fail` gets an error that is meant for the caller, as a replay's mismatch is.
+    """
 
     def __init__(
         self,
-        tasks: Tasks,
-        driver: Driver[Any],
-        screen: Callable[[Sequence[str]], tuple[str, ...]] = tuple,
-        behind: Callable[[], bool] = lambda: False,
+        tasks: TaskGroup,
+        report: Callable[[Event], None],
+        deliver: Callable[[int, Sequence[str]], Awaitable[None]],
+        fail: Callable[[Exception], None],
     ) -> None:
-        self._screen = screen
         self._tasks = tasks
-        self._report = driver.submit
-        self._fail = driver.fail
-        self._behind, self._catch_up = behind, driver.catch_up
+        self._report, self._deliver, self._fail = report, deliver, fail
         self._scope = anyio.CancelScope()
-        self._open: dict[int, _Line] = {}
+        self._open: dict[int, _OpenLink] = {}
 
     def link(self, attempt: int) -> Link | None:
-        """This attempt's link, while it is open."""
+        """Returns this attempt's link, if it is open."""
         return self._open[attempt].link if attempt in self._open else None
 
-    def dial(self, transport: Transport, attempt: int) -> None:
-        """Begin an attempt."""
-        self._scope = anyio.CancelScope()
-        self._tasks.start_soon(self._carry, transport, attempt, self._scope)
+    def dial(self, transports: Transports, intent: Dialing) -> None:
+        """Starts an attempt to connect."""
+        self._scope = scope = anyio.CancelScope()
+        self._tasks.start_soon(self._connect, transports.get(intent.route), intent.attempt, scope)
 
     def send(self, attempt: int, text: str) -> None:
-        """Send without waiting. If the link has ended meanwhile, the engine has heard so."""
-        if line := self._open.get(attempt):
-            line.unsent.append(text)
-            if len(line.unsent) == 1:
-                line.senders.start_soon(self._send, attempt, line)
+        """Queues `text` for sending. If the link has closed, that has been reported already."""
+        if opened := self._open.get(attempt):
+            opened.unsent.append(text)
+            if len(opened.unsent) == 1:
+                opened.senders.start_soon(self._send_queued, attempt, opened)
 
     def hang_up(self) -> None:
-        """Drop the latest attempt."""
+        """Drops the latest attempt."""
         self._scope.cancel()
 
-    async def _carry(self, transport: Transport, attempt: int, scope: anyio.CancelScope) -> None:
+    async def _connect(self, transport: Transport, attempt: int, scope: anyio.CancelScope) -> None:
         with scope:
             try:
                 async with transport.connect() as link:
-                    await self._listen(attempt, link, scope)
+                    await self._read(attempt, link, scope)
             except Exception as error:
-                self._ended(attempt, error)
+                self._report_end(attempt, error)
 
-    async def _listen(self, attempt: int, link: Link, scope: anyio.CancelScope) -> None:
-        async with open_tasks() as senders:
-            self._open[attempt] = _Line(link, scope, senders, [])
+    async def _read(self, attempt: int, link: Link, scope: anyio.CancelScope) -> None:
+        async with anyio.create_task_group() as senders:
+            self._open[attempt] = _OpenLink(link, scope, senders, [])
             try:
                 self._report(Opened(attempt))
                 while True:
-                    self._report(Received(attempt, self._screen(await link.receive())))
-                    if self._behind():  # meanwhile frames wait in the network, not in memory
-                        await self._catch_up()
+                    await self._deliver(attempt, await link.receive())
             except Exception as error:
-                self._ended(attempt, error)
+                self._report_end(attempt, error)
+                senders.cancel_scope.cancel()
             finally:
                 del self._open[attempt]
 
-    async def _send(self, attempt: int, line: _Line) -> None:
+    async def _send_queued(self, attempt: int, opened: _OpenLink) -> None:
         try:
             with suppress(LinkClosed):  # `receive` raises it too, after the last frames
-                while line.unsent:
-                    await line.link.send(line.unsent[0])
-                    del line.unsent[0]
+                while opened.unsent:
+                    await opened.link.send(opened.unsent[0])
+                    del opened.unsent[0]
         except Exception as error:
-            self._ended(attempt, error)
-            line.scope.cancel()
+            self._report_end(attempt, error)
+            opened.scope.cancel()
 
-    def _ended(self, attempt: int, error: Exception) -> None:
-        if isinstance(error, TurnfoldError) and not isinstance(error, LinkClosed):
-            self._fail(error)  # meant for the caller, as a replay's mismatch is
+    def _report_end(self, attempt: int, error: Exception) -> None:
+        if isinstance(error, LinkClosed):
+            close = error.close
+        elif isinstance(error, TurnfoldError):
+            return self._fail(error)
+        elif isinstance(error, OSError):
+            close = Close(reason=error.strerror or type(error).__name__, cause="network")
         else:
-            self._report(Closed(attempt, _close_of(error)))
-
-
-def _close_of(error: Exception) -> Close:
-    if isinstance(error, LinkClosed):
-        return error.close
-    if isinstance(error, OSError):
-        return Close(reason=error.strerror or type(error).__name__, cause="network")
-    # The message of someone else's exception may hold a credential, so it stays out of the log.
-    logger.error("the transport raised %s", type(error).__name__)
-    return Close(reason=f"the transport raised {type(error).__name__}", cause="local")
+            # The message of someone else's exception may hold a credential, so it is not logged.
+            logger.error("the transport raised %s", type(error).__name__)
+            close = Close(reason=f"the transport raised {type(error).__name__}", cause="local")
+        return self._report(Closed(attempt, close))

@@ -1,29 +1,27 @@
-"""Those who hear of each event once it is logged, standard `logging` among them."""
+"""Calls the host's callbacks, so that one that raises harms nothing else."""
 
-import logging
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
-from turnfold.engine import events
+from turnfold.driver.logs import logger
 from turnfold.engine.events import Event
 from turnfold.engine.state import State
 
+T = TypeVar("T")
+
 Listener: TypeAlias = Callable[[Event, State], object]
-"""Called on the event loop with each logged event and the state after it."""
-
-logger = logging.getLogger("turnfold")
+"""A function that is called on the event loop with each logged event and the state after it."""
 
 
-def log_event(session: str, event: Event, state: State) -> None:
-    """Say what happened, but none of what was said."""
-    connection = state.connection
-    if isinstance(event, events.Dialing) and connection.retries and connection.last_failure:
-        failure = connection.last_failure
-        cause = failure.code or failure.type or failure.status or failure.kind
-        logger.info("session %r: retry %d, after %r", session, connection.retries, cause)
-    elif isinstance(event, events.CallClosed):
-        logger.info("session %r: call %s closed as %s", session, event.key, event.reason)
-    elif isinstance(event, events.TurnEnded):
-        logger.info("session %r: turn %s", session, event.status)
-    else:
-        logger.debug("session %r: event %d, %s", session, event.seq, type(event).__name__)
+def subscribe(callbacks: list[T], callback: T) -> Callable[[], None]:
+    """Adds `callback` to `callbacks`. Returns a function that unsubscribes."""
+    callbacks.append(callback)
+    return lambda: callbacks.remove(callback) if callback in callbacks else None
+
+
+def notify(description: str, callback: Callable[..., object], *arguments: object) -> None:
+    """Calls `callback`. If it raises, the exception is logged with `description`."""
+    try:
+        callback(*arguments)
+    except Exception:
+        logger.exception("%s raised", description)

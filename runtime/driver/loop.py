@@ -1,270 +1,308 @@
-"""The one loop: take a fact, reduce it, decide, append, perform. It holds no policy."""
+"""The one loop: take a fact, reduce it, decide, append, perform. It holds no policy.
+
+`submit` does the pure half at once, in the caller's task. It reduces the fact and the intents that
+follow from it, and puts their actions and updates in the outbox. The driver's own task does the
+half that waits. It appends the new events, and then empties the outbox as far as the log allows.
+
+So no action comes before its intent is stored, nothing follows from a durable event before that is
+synced, and updates keep the order of their events. Updates with nothing to wait for, such as
+deltas, skip the outbox, and their events are appended a little later.
+"""
 
 import math
 import time
+from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 from zlib import crc32
 
 import anyio
 import anyio.lowlevel
+from anyio.abc import TaskGroup
 
-from turnfold.driver.tool_tasks import ToolTasks, open_tool_tasks
-from turnfold.engine.commands import Action, Command, Wake
+from turnfold.driver.backends import ToolTasks, current_backend
+from turnfold.engine.commands import Action, Command, Record, Wake
 from turnfold.engine.errors import SessionClosed
 from turnfold.engine.events import DURABLE, Event, Stopped, Woke
 from turnfold.engine.reducer import Position, stamp
-from turnfold.native import loop_clock, new_bell
-from turnfold.tasks import Tasks, open_tasks, reraise
 
 S = TypeVar("S", bound=Position)
 
-# Events with no effect behind them, deltas above all, wait up to this long, or for this many more.
-_LINGER = 0.5
-_BATCH = 256
+# Events that nothing waits for are appended within this many seconds, or when there are this many.
+_WRITE_INTERVAL = 0.5
+_MAX_BATCH = 256
 
 
-class Host(Protocol[S]):
-    """The pure functions that the driver runs, and the world that it runs them in."""
+class _Effects(NamedTuple):
+    """What follows from fact number `seq`, once the log holds event number `needs`."""
 
-    def advance(self, state: S, event: Event, /) -> tuple[S, Sequence[Any]]:
-        """Reduce one event, and say what it means to readers."""
-
-    def decide(self, state: S, /) -> Sequence[Command]:
-        """Say what is due."""
-
-    async def load(self, links: Tasks, tools: ToolTasks, /) -> S:
-        """Get ready, and give the state so far. Work for commands belongs in these groups."""
-
-    def entry(self, event: Event, state: S, /) -> Any:
-        """Give what must be kept of an event, and of the state after it, until it is stored."""
-
-    async def append(self, entries: Sequence[Any], state: S, /, *, sync: bool) -> None:
-        """Store these entries, which lead to `state`."""
-
-    async def close(self, entries: Sequence[Any], state: S, /, *, sync: bool) -> None:
-        """Store the last entries, and release everything."""
-
-    def perform(self, action: Action, /) -> None:
-        """Begin an action, whose intent is stored."""
-
-    def publish(self, seq: int, updates: Sequence[Any], /) -> None:
-        """Tell readers what followed from event number `seq`."""
-
-    def abort(self, error: Exception, /) -> None:
-        """Tell readers that nothing more will come."""
+    seq: int
+    needs: int
+    updates: Sequence[Any]
+    actions: Sequence[Action]
 
 
-class Driver(Generic[S]):
-    """Facts come in through `submit`, at once and from any task. One task does the waiting."""
+class Driver(ABC, Generic[S]):
+    """Runs a state machine. A subclass supplies its pure functions, its log and its actions."""
 
     state: S
 
-    def __init__(self, host: Host[S], name: str = "", *, reproducible: bool = False) -> None:
-        self._host = host
+    def __init__(self, name: str = "", *, reproducible: bool = False) -> None:
+        self._backend = current_backend()
+        self._clock_offset = 0.0 if reproducible else time.time() - self._backend.current_time()
         # Sessions that start together must not all write together, which would stall their streams.
-        self._beat = crc32(name.encode(errors="replace")) / 2**32 * _LINGER
-        self._clock = loop_clock()
-        self._clock_offset = 0.0 if reproducible else time.time() - self._clock()
+        self._write_phase = crc32(name.encode(errors="replace")) / 2**32 * _WRITE_INTERVAL
         self._unwritten: list[Any] = []
-        self._must_sync = False
-        self._held: list[Callable[[], object]] = []  # what has to wait for the next append
-        self._in_line: list[Callable[[], object]] = []  # what waits for the one under way
-        self._last_stored = -1  # until the log is loaded
+        self._outbox: deque[_Effects] = deque()
+        self._last_stored = self._last_durable = -1  # event numbers; -1 until the log is loaded
         self._wake_at = self._write_by = self._asleep_until = math.inf
-        self._work, self._news = new_bell(), new_bell()
-        self._active = self._stopping = self._finished = False
+        self._has_work, self._changed = anyio.Event(), anyio.Event()
+        self._has_events = self._stopping = self._finished = False
         self._failure: Exception | None = None
-        self._failure_is_known = False
+        self._failure_was_raised = False
+
+    @abstractmethod
+    def _advance(self, state: S, event: Event, /) -> tuple[S, Sequence[Any]]:
+        """Returns the state after `event`, and the updates that describe the change."""
+
+    @abstractmethod
+    def _decide(self, state: S, /) -> Sequence[Command]:
+        """Returns the commands that are due."""
+
+    @abstractmethod
+    async def _load(self, link_tasks: TaskGroup, tool_tasks: ToolTasks) -> S:
+        """Returns the state so far. The two groups are for the tasks that actions start."""
+
+    @abstractmethod
+    def _perform(self, action: Action) -> None:
+        """Starts an action whose intent is stored."""
+
+    @abstractmethod
+    def _publish(self, seq: int, updates: Sequence[Any]) -> None:
+        """Delivers the updates that followed from fact number `seq`."""
+
+    @abstractmethod
+    async def _close(self, entries: Sequence[Any], *, sync: bool) -> None:
+        """Stores the last entries, and releases everything."""
+
+    def _entry(self, event: Event, state: S) -> Any:
+        """Returns what `_append` will need of an event and of the state after it."""
+
+    async def _append(self, entries: Sequence[Any], state: S, *, sync: bool) -> None:
+        """Stores these entries, which lead to `state`. By default there is no log."""
+
+    def _abort(self, error: Exception) -> None:
+        """Tells those who wait for updates that no more will come."""
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Drive until the block ends. Its exception comes out as it is, not in a group."""
+        """Runs the driver until the block ends. The block's exception is not put in a group."""
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._run)
                 try:
-                    await self._stored_up_to(0)
+                    await self._wait_until_stored(0)
                     self.check()
                     yield
                 finally:
                     self.stop()
         except BaseExceptionGroup as group:
-            # If the driver's own task died, as by Ctrl-C, that is the news, not the closing.
+            # If the driver's own task died, as by Ctrl-C, raise that and not the closing it caused.
             errors = [e for e in group.exceptions if not isinstance(e, SessionClosed)]
             error = (errors or group.exceptions)[0] if len(errors) <= 1 else group
         else:
-            if self._failure and not self._failure_is_known:
+            if self._failure and not self._failure_was_raised:
                 raise self._failure
             return
-        reraise(error)
+        context = error.__context__
+        try:
+            raise error
+        finally:
+            error.__context__ = context  # raising it again has overwritten this
 
     def check(self) -> None:
-        """Raise if the driver takes no more from its host."""
+        """Raises if the driver has failed or is closed."""
         if self._failure:
-            self._failure_is_known = True
+            self._failure_was_raised = True
             raise self._failure
         if self._stopping:
             raise SessionClosed("this is closed: use it inside its `async with` block")
 
-    def submit(self, event: Event) -> None:
-        """Take in a fact, and all the decisions that follow from it."""
+    def submit(self, fact: Event) -> None:
+        """Takes in a fact, and makes all the decisions that follow from it. Any task may call."""
         if self._failure or self._finished:
             return
+        self._has_events = True
         try:
-            self._take(event)
+            now = max(self._now(), fact.at)
+            effects = self._step(fact, now)
+            if self._outbox or effects.needs > self._last_stored:
+                self._outbox.append(effects)
+            elif effects.updates:
+                self._publish(effects.seq, effects.updates)
+            self._schedule_work(now)
+            self._changed.set()
         except Exception as error:
             self.fail(error)
 
-    async def stored(self) -> None:
-        """Wait until all that has been submitted is in the log."""
+    async def commit(self, *facts: Event) -> None:
+        """Submits any `facts`, and waits until everything submitted so far is in the log."""
+        for fact in facts:
+            self.submit(fact)
         self.check()
         await self._flush()
         if self._failure:
             self.check()
 
-    async def catch_up(self) -> None:
-        """Wait for the log in place of reading, but not until the server seems to be silent."""
-        with anyio.move_on_after((self._wake_at - self._now()) / 2):
-            await self._flush()
-
-    async def _flush(self) -> None:
-        if (seq := self.state.seq) <= self._last_stored:
-            return await anyio.lowlevel.checkpoint()
-        self._write_by = -math.inf
-        self._work.ring()
-        return await self._stored_up_to(seq)
-
-    async def until(self, holds: Callable[[S], bool]) -> None:
-        """Wait for a state of which `holds` is true."""
-        while not holds(self.state):
+    async def until(self, condition: Callable[[S], bool]) -> None:
+        """Waits for a state that meets `condition`."""
+        while not condition(self.state):
             self.check()
-            await self._news.wait()
+            await self._wait_for_change()
         if self._failure:
             self.check()
 
-    async def _stored_up_to(self, seq: int) -> None:
-        while self._last_stored < seq and not self._failure:
-            await self._news.wait()
-
     def stop(self) -> None:
-        """End the run. The driver's own task finishes the log, so this need not wait."""
-        if self._active and not self._stopping:
+        """Ends the run, without waiting. The driver's own task finishes the log."""
+        if self._has_events and not self._stopping:
             self.submit(Stopped())
         self._stopping = True
-        self._work.ring()
+        self._has_work.set()
 
-    def _take(self, event: Event) -> None:
-        host, seq, now = self._host, self.state.seq + 1, max(self._now(), event.at)
-        self._active = True
-        updates = self._record(event, now)
+    def fail(self, error: Exception) -> None:
+        """Ends the run with `error`. Nothing more is appended."""
+        if self._failure is None:
+            self._failure = error
+            self._abort(error)
+        self._changed.set()
+        self._has_work.set()
+
+    def _step(self, fact: Event, now: float) -> _Effects:
+        """Reduces a fact, and then each command's intent, until nothing is due."""
+        seq, updates = self.state.seq + 1, self._reduce(fact, now)
         actions: list[Action] = []
-        wake_at = math.inf
-        while commands := host.decide(self.state):
-            if isinstance(commands[0], Wake):
-                wake_at = commands[0].at
-                break
-            for action in commands:
-                assert not isinstance(action, Wake)
-                updates = [*updates, *self._record(action.intent, now)]
-                actions.append(action)
+        while (commands := self._decide(self.state)) and not isinstance(commands[0], Wake):
+            for command in commands:
+                assert not isinstance(command, Wake)
+                updates = [*updates, *self._reduce(command.intent, now)]
+                if not isinstance(command, Record):
+                    actions.append(command)
+        self._wake_at = commands[0].at if commands and isinstance(commands[0], Wake) else math.inf
+        return _Effects(seq, self.state.seq if actions else self._last_durable, updates, actions)
 
-        if actions or self._must_sync or self._held:
-            self._held.append(partial(host.publish, seq, updates))
-            self._held += [partial(host.perform, action) for action in actions]
-        elif self._in_line:  # its updates must not overtake, but it needs no append of its own
-            self._in_line.append(partial(host.publish, seq, updates))
-        self._news.ring()
-        self._wake_at = wake_at
-        if len(self._unwritten) >= _BATCH:
-            self._write_by = now
-        elif self._write_by == math.inf:
-            self._write_by = now + _LINGER - (now - self._beat) % _LINGER
-        if self._held or min(wake_at, self._write_by) < self._asleep_until:
-            self._work.ring()
-        if updates and not (self._held or self._in_line):
-            host.publish(seq, updates)
-
-    def _record(self, event: Event, now: float) -> Sequence[Any]:
+    def _reduce(self, event: Event, now: float) -> Sequence[Any]:
         event = stamp(self.state, event, now)
-        state, updates = self._host.advance(self.state, event)
-        entry = self._host.entry(event, state)
-        self._must_sync |= type(event) in DURABLE
+        state, updates = self._advance(self.state, event)
+        entry = self._entry(event, state)
+        if type(event) in DURABLE:
+            self._last_durable = event.seq
         # No call between these two, so that Ctrl-C cannot come between them.
         self.state = state
         self._unwritten += [entry]
         return updates
 
+    def _schedule_work(self, now: float) -> None:
+        """Sets the time of the next append, and wakes the driver's task if it would be late."""
+        if len(self._unwritten) >= _MAX_BATCH:
+            self._write_by = now
+        elif self._write_by == math.inf:
+            self._write_by = now + _WRITE_INTERVAL - (now - self._write_phase) % _WRITE_INTERVAL
+        if self._outbox or min(self._wake_at, self._write_by) < self._asleep_until:
+            self._has_work.set()
+
     async def _run(self) -> None:
         # Shielded, and a task of its own: no caller's cancellation may cut an append short.
         with anyio.CancelScope(shield=True):
-            loaded = False
             try:
-                async with open_tool_tasks() as tools, open_tasks() as links:
+                async with (
+                    self._backend.open_tool_tasks() as tool_tasks,
+                    anyio.create_task_group() as link_tasks,
+                ):
                     try:
-                        self.state, loaded = await self._host.load(links, tools), True
-                        # If the last writer's clock was ahead of ours, waits would stretch by that.
-                        self._clock_offset += max(self.state.at - self._now(), 0)
-                        self._last_stored = self.state.seq
-                        self._news.ring()
-                        await self._pump()
+                        self.state = await self._load(link_tasks, tool_tasks)
+                        await self._work()
                     except Exception as error:
                         self.fail(error)
+                    link_tasks.cancel_scope.cancel()
+            except BaseExceptionGroup as group:
+                raise _first_error(group) from None
             finally:
                 self._finished = self._stopping = True
-                if loaded:
+                if self._last_stored >= 0:
                     await self._finish()
 
-    async def _pump(self) -> None:
+    async def _work(self) -> None:
+        """Appends, and reports `Woke`, as each falls due, until the driver stops."""
+        self._last_stored = self.state.seq
+        self._changed.set()
+        # If the last writer's clock was ahead of ours, every wait would be longer by that much.
+        self._clock_offset += max(self.state.at - self._now(), 0)
         while not self._failure:
             # A deadline can be met by the loop's clock and, by rounding, just missed by ours.
             now = self._now() + 1e-6
-            if self._held or self._write_by <= now:
+            if self._outbox or self._write_by <= now:
                 await self._write()
             elif self._stopping:
                 return
             elif self._wake_at <= now:
-                wake_at, self._wake_at = self._wake_at, math.inf
-                self.submit(Woke(at=wake_at))
+                self.submit(Woke(at=self._wake_at))
             else:
                 self._asleep_until = min(self._wake_at, self._write_by)
-                await self._work.wait_until(self._asleep_until - self._clock_offset)
+                self._has_work = anyio.Event()
+                with anyio.CancelScope(deadline=self._asleep_until - self._clock_offset):
+                    await self._has_work.wait()
 
     async def _write(self) -> None:
-        entries, state, sync = self._unwritten, self.state, self._must_sync
-        self._unwritten, self._must_sync, self._write_by = [], False, math.inf
-        self._in_line, self._held = self._held, []
+        entries, state = self._unwritten, self.state
+        self._unwritten, self._write_by = [], math.inf
         try:
             if entries:
-                await self._host.append(entries, state, sync=sync)
+                await self._append(entries, state, sync=self._last_durable > self._last_stored)
         except BaseException as error:
             self.fail(error if isinstance(error, Exception) else SessionClosed("interrupted"))
             raise
         self._last_stored = state.seq
-        for follow_up in self._in_line:  # which grows if a task that starts eagerly submits
-            follow_up()
-        self._in_line = []
-        self._news.ring()
+        self._empty_outbox()
+        self._changed.set()
+
+    def _empty_outbox(self) -> None:
+        while self._outbox and (effects := self._outbox[0]).needs <= self._last_stored:
+            self._publish(effects.seq, effects.updates)
+            for action in effects.actions:
+                self._perform(action)
+            self._outbox.popleft()  # only now, so that whatever these submit queues behind them
 
     async def _finish(self) -> None:
         entries = [] if self._failure else self._unwritten
         try:
-            await self._host.close(entries, self.state, sync=self._must_sync)
+            await self._close(entries, sync=self._last_durable > self._last_stored)
             self._last_stored = self.state.seq
         except Exception as error:
             self.fail(error)
-        self._host.abort(SessionClosed("the session was closed before the turn ended"))
-        self._news.ring()
+        self._abort(SessionClosed("the session was closed before the turn ended"))
+        self._changed.set()
 
-    def fail(self, error: Exception) -> None:
-        """Stop with `error`. Nothing that was waiting for the log happens."""
-        if self._failure is None:
-            self._failure = error
-            self._host.abort(error)
-        self._news.ring()
-        self._work.ring()
+    async def _flush(self) -> None:
+        if self.state.seq <= self._last_stored:
+            return await anyio.lowlevel.checkpoint()
+        self._write_by = -math.inf
+        self._has_work.set()
+        return await self._wait_until_stored(self.state.seq)
+
+    async def _wait_until_stored(self, seq: int) -> None:
+        while self._last_stored < seq and not self._failure:
+            await self._wait_for_change()
+
+    async def _wait_for_change(self) -> None:
+        if self._changed.is_set():
+            self._changed = anyio.Event()
+        await self._changed.wait()
 
     def _now(self) -> float:
-        return self._clock() + self._clock_offset
+        return self._backend.current_time() + self._clock_offset
+
+
+def _first_error(error: BaseException) -> BaseException:
+    return _first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

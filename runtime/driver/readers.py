@@ -1,9 +1,10 @@
 """Hands a turn's updates and its outcome to those who wait for it."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import copy_context
 from itertools import groupby
+from typing import TypeAlias
 
 import anyio.lowlevel
 
@@ -17,30 +18,31 @@ from turnfold.engine.updates import (
     TurnFinished,
     Update,
 )
-from turnfold.native import new_bell
 
 MAX_BACKLOG = 32_768
-"""Updates that wait for a slow reader before its deltas are joined."""
+"""How many updates may wait for a slow reader before its deltas are joined."""
 
 _CHECKPOINT_EVERY = 512
+
+Outcome: TypeAlias = Reply | Failure | Exception
 
 
 class Reader:
     """One caller's view of a turn. It never holds up the driver."""
 
-    def __init__(self, since: int, *, queued: bool, keeps_updates: bool) -> None:
+    def __init__(self, first_seq: int, *, queued: bool, keep_updates: bool) -> None:
         self.backlog: deque[Update] = deque()
-        self.outcome: Reply | Failure | Exception | None = None
+        self.outcome: Outcome | None = None
         self.context = copy_context()
-        self._since = since
+        self._first_seq = first_seq
         self._queued = queued  # its input waits behind someone else's
-        self._keeps_updates = keeps_updates
+        self._keep_updates = keep_updates
         self._limit = MAX_BACKLOG
-        self._news, self._ended = new_bell(), new_bell()
+        self._changed, self._ended = anyio.Event(), anyio.Event()
 
-    def take(self, seq: int, updates: Sequence[Update]) -> None:
-        """Receive the updates that followed from event number `seq`."""
-        if seq < self._since or self.outcome is not None:
+    def receive(self, seq: int, updates: Sequence[Update]) -> None:
+        """Takes in the updates that followed from fact number `seq`."""
+        if seq < self._first_seq or self.outcome is not None:
             return
         for update in updates:
             if type(update) is TurnFinished and self._ends_with(update.outcome):
@@ -48,31 +50,33 @@ class Reader:
                 self.end(update.outcome)
                 break
             if type(update) is InputPlaced:
-                self._queued &= update.seq != self._since
-            elif self._keeps_updates and not self._queued:
+                self._queued &= update.seq != self._first_seq
+            elif self._keep_updates and not self._queued:
                 self.backlog.append(update)
         if len(self.backlog) > self._limit:
-            self.backlog = deque(_condensed(self.backlog))
+            self.backlog = deque(_join_deltas(self.backlog))
             self._limit = max(MAX_BACKLOG, 2 * len(self.backlog))
         if self.backlog:
-            self._news.ring()
+            self._changed.set()
 
-    def end(self, outcome: Reply | Failure | Exception) -> None:
-        """Nothing more will come."""
+    def end(self, outcome: Outcome) -> None:
+        """Ends the reader with `outcome`, unless it has ended already."""
         if self.outcome is None:
             self.outcome = outcome
-        self._news.ring()
-        self._ended.ring()
+        self._changed.set()
+        self._ended.set()
 
-    def wait(self) -> Awaitable[None]:
-        """Wait for an update or the outcome."""
-        if self.backlog or self.outcome is not None:
-            return anyio.lowlevel.checkpoint()
-        return self._news.wait()
+    async def wait(self) -> None:
+        """Waits for an update or the outcome."""
+        # Under asyncio, anyio cannot cancel a task that a busy stream always wakes first.
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        if not self.backlog and self.outcome is None and self._changed.is_set():
+            self._changed = anyio.Event()
+        await self._changed.wait()
 
-    async def ending(self) -> Reply | Failure | Exception:
-        """Wait for the outcome."""
-        await (self._ended.wait() if self.outcome is None else anyio.lowlevel.checkpoint())
+    async def wait_for_outcome(self) -> Outcome:
+        """Waits until the reader has ended."""
+        await self._ended.wait()
         assert self.outcome is not None
         return self.outcome
 
@@ -83,9 +87,9 @@ class Reader:
 class Stream:
     """A turn's updates, to read with `async for`. The last is a `TurnFinished`."""
 
-    def __init__(self, reader: Reader, conclude: Callable[[Reply | Failure | Exception], Reply]):
+    def __init__(self, reader: Reader, to_reply: Callable[[Outcome], Reply]):
         self._reader = reader
-        self._conclude = conclude
+        self._to_reply = to_reply
         self._until_checkpoint = 0
 
     def __aiter__(self) -> "Stream":
@@ -97,17 +101,17 @@ class Stream:
         self._until_checkpoint -= 1
         while not reader.backlog or self._until_checkpoint < 0:
             if not reader.backlog and reader.outcome is not None:
-                self._conclude(reader.outcome)
+                self._to_reply(reader.outcome)
                 raise StopAsyncIteration
             await reader.wait()
             self._until_checkpoint = _CHECKPOINT_EVERY
         update = reader.backlog.popleft()
         if type(update) is TurnFinished:
-            return TurnFinished(self._conclude(update.outcome))
+            return TurnFinished(self._to_reply(update.outcome))
         return update
 
     async def batch(self) -> list[Update]:
-        """Wait for an update, and return it with all that are ready. Empty after the last."""
+        """Waits for an update, and returns all that are ready, or none after the last."""
         updates = [update] if (update := await anext(self, None)) else []
         backlog = self._reader.backlog
         while backlog and type(backlog[0]) is not TurnFinished:
@@ -115,12 +119,12 @@ class Stream:
         return updates
 
     async def reply(self) -> Reply:
-        """Wait for the turn to end, whether or not its updates are read."""
-        return self._conclude(await self._reader.ending())
+        """Waits for the turn to end, whether or not its updates are read."""
+        return self._to_reply(await self._reader.wait_for_outcome())
 
 
-def _condensed(backlog: Iterable[Update]) -> Iterable[Update]:
-    """The same text in fewer updates. Frames that the engine had no use for stay in the log."""
+def _join_deltas(backlog: Iterable[Update]) -> Iterable[Update]:
+    """Gives the same text in fewer updates. `OtherFrame`s are dropped, but stay in the log."""
     meaningful = (update for update in backlog if not isinstance(update, OtherFrame))
     for kind, run in groupby(meaningful, type):
         if kind is TextDelta or kind is ReasoningDelta:

@@ -3,29 +3,27 @@
 import asyncio
 import inspect
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextvars import ContextVar
 from typing import Any
 
 import anyio
 import anyio.to_thread
 
-from turnfold.driver.listeners import logger
-from turnfold.driver.loop import Driver
-from turnfold.driver.tool_tasks import Scope, ToolTasks
+from turnfold.driver.backends import ToolScope, ToolTasks
+from turnfold.driver.logs import logger
 from turnfold.engine.errors import UsageError
-from turnfold.engine.events import ToolFinished, ToolStopped
+from turnfold.engine.events import Event, ToolFinished, ToolStopped
 from turnfold.engine.results import Result
-from turnfold.engine.state import Call, State
-from turnfold.engine.transitions import calls
-from turnfold.tools.definitions import Prepared
+from turnfold.engine.state import Call
+from turnfold.tools.definitions import PreparedTool
 from turnfold.tools.results import to_result
 
 running_call: ContextVar[Call | None] = ContextVar("turnfold_call", default=None)
 
 
 def current_call() -> Call:
-    """The call that the calling tool is running for. Its `key` suits an idempotency header."""
+    """Returns the call that the current tool is running for. Its `key` is an idempotency key."""
     call = running_call.get()
     if call is None:
         raise UsageError("current_call() works only inside a tool that a session is running")
@@ -33,40 +31,50 @@ def current_call() -> Call:
 
 
 class ToolRunner:
-    """Performs `RunTool` and `StopTool`. Each call has a task, and a plain function a thread."""
+    """Performs `RunTool` and `StopTool`. Each call has a task, and a plain function a thread.
 
-    def __init__(self, tasks: ToolTasks, driver: Driver[State]) -> None:
+    `report` gets each call's last event. `is_running` says whether the engine still wants the call
+    with a given key. `shut_down` is called if a tool is interrupted because the program is ending.
+    """
+
+    def __init__(
+        self,
+        tasks: ToolTasks,
+        report: Callable[[Event], None],
+        is_running: Callable[[str], bool],
+        shut_down: Callable[[], None],
+    ) -> None:
         self._tasks = tasks
-        self._driver = driver
-        self._scopes: dict[str, Scope] = {}
+        self._report, self._is_running, self._shut_down = report, is_running, shut_down
+        self._scopes: dict[str, ToolScope] = {}
         self._threads = anyio.CapacityLimiter(math.inf)
 
-    def start(self, tool: Prepared, call: Call) -> None:
-        """Begin to run the call's tool."""
+    def start(self, tool: PreparedTool, call: Call) -> None:
+        """Starts the call's tool."""
         self._scopes[call.key] = scope = self._tasks.new_scope()
         self._tasks.start_soon(self._run, tool, call, scope)
 
     def stop(self, key: str) -> None:
-        """Cancel an async tool. A thread cannot be cancelled, so its result still comes."""
+        """Cancels an async tool. A thread cannot be cancelled, so its result still comes."""
         if scope := self._scopes.get(key):
             scope.cancel()
 
-    async def _run(self, tool: Prepared, call: Call, scope: Scope) -> None:
-        if not calls.is_running(self._driver.state, call.key):
+    async def _run(self, tool: PreparedTool, call: Call, scope: ToolScope) -> None:
+        if not self._is_running(call.key):
             # The turn was cancelled while this start was on its way to the disk.
             del self._scopes[call.key]
-            return self._driver.submit(ToolStopped(call.key, began=False))
+            return self._report(ToolStopped(call.key, began=False))
         running_call.set(call)
         result = None
         try:
             result = await self._result(tool, call, scope)
         finally:
             del self._scopes[call.key]
-            if not result and calls.is_running(self._driver.state, call.key):
-                self._driver.stop()  # nobody asked for this, so the program is ending, as by Ctrl-C
-            self._driver.submit(ToolFinished(call.key, result) if result else ToolStopped(call.key))
+            if not result and self._is_running(call.key):
+                self._shut_down()  # nobody asked for this, so the program is ending, as by Ctrl-C
+            self._report(ToolFinished(call.key, result) if result else ToolStopped(call.key))
 
-    async def _result(self, tool: Prepared, call: Call, scope: Scope) -> Result | None:
+    async def _result(self, tool: PreparedTool, call: Call, scope: ToolScope) -> Result | None:
         try:
             invoke = tool.bind(call.arguments)
         except Exception as error:  # a validator of the host's own may raise anything
@@ -77,16 +85,18 @@ class ToolRunner:
             else:
                 # In a list, because trio refuses a coroutine as a thread's result.
                 [value] = await anyio.to_thread.run_sync(
-                    lambda: [_drained(invoke())], abandon_on_cancel=True, limiter=self._threads
+                    lambda: [_run_generator(invoke())],
+                    abandon_on_cancel=True,
+                    limiter=self._threads,
                 )
             with scope:
                 if inspect.isasyncgen(value):
-                    value = _gathered(value)
+                    value = _collect(value)
                 if inspect.isawaitable(value):
                     value = await value
                 return to_result(value)
         except asyncio.CancelledError:
-            if self._tasks.is_cancelling_caller():
+            if self._tasks.cancelled_from_outside():
                 raise
             return _error("the tool was cancelled from within; its outcome is unknown")
         except (Exception, SystemExit) as error:
@@ -95,12 +105,12 @@ class ToolRunner:
         return None
 
 
-async def _gathered(pieces: AsyncIterator[Any]) -> list[Any]:
+async def _collect(pieces: AsyncIterator[Any]) -> list[Any]:
     return [piece async for piece in pieces]
 
 
-def _drained(value: Any) -> Any:
-    """A generator's work is still to do, and belongs in the thread."""
+def _run_generator(value: Any) -> Any:
+    """Runs a generator to its end, since its work too belongs in the thread."""
     return list(value) if inspect.isgenerator(value) else value
 
 

@@ -34,20 +34,20 @@ class Tool:
             raise UsageError(f"{name!r} cannot name a tool: give a name with tool(name=...)")
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        """Call the function itself."""
+        """Calls the function itself."""
         if self.function is None:
             raise UsageError(f"tool {self.name!r} has no function: the host supplies its results")
         return self.function(*arguments, **keywords)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool":
-        """A decorated method binds to its instance, as a plain one does."""
+        """Binds a decorated method to its instance, as a plain method would be."""
         if instance is None or self.function is None:
             return self
         return evolve(self, function=self.function.__get__(instance, owner))
 
 
 @frozen
-class Prepared:
+class PreparedTool:
     """A tool that is ready to run."""
 
     spec: ToolSpec
@@ -79,7 +79,7 @@ def tool(
     timeout: float | None = None,
     needs_approval: bool = False,
 ) -> Tool | Callable[[Function], Tool]:
-    """Give a function options as a tool. Works as a decorator too.
+    """Makes a tool of a function, with options. It works as a decorator too.
 
     `parameters` is a JSON schema to use in place of the signature, as MCP tools bring; the
     function then gets the arguments as keywords, unchecked. An `idempotent` tool is run again
@@ -103,12 +103,12 @@ def tool(
 def external_tool(
     name: str, description: str = "", parameters: Mapping[str, Any] | None = None
 ) -> Tool:
-    """A tool with no code here. A call to it pauses the turn until the host supplies a result."""
+    """Makes a tool with no function. A call pauses the turn until the host supplies its result."""
     return Tool(None, name, description, parameters or ToolSpec(name).parameters, gate="result")
 
 
-def prepare(given: Tool | Function) -> Prepared:
-    """Work out a tool's schema, and how to call it."""
+def prepare(given: Tool | Function) -> PreparedTool:
+    """Works out a tool's schema, and how to call it."""
     tool_ = given if isinstance(given, Tool) else tool(given)
     if tool_.parameters is not None:
         schema = plain(dict(tool_.parameters), f"the schema of tool {tool_.name!r}")
@@ -122,7 +122,7 @@ def prepare(given: Tool | Function) -> Prepared:
         bind = partial(_bind, tool_.function, signature.arguments.parse, signature.positional)
     description = description if tool_.description is None else tool_.description
     spec = ToolSpec(tool_.name, description, schema, tool_.idempotent, tool_.timeout, tool_.gate)
-    return Prepared(spec, bind)
+    return PreparedTool(spec, bind)
 
 
 def _bind(
@@ -142,7 +142,7 @@ def _parse_object(text: str) -> dict[str, Any]:
 
 
 def _unwrapped(function: Any) -> tuple[Any, set[str]]:
-    """The function inside any partials, and the keywords that they bind."""
+    """Returns the function inside any partials, and the keywords that they bind."""
     bound: set[str] = set()
     while isinstance(function, partial):
         bound |= function.keywords.keys()

@@ -11,9 +11,9 @@ from turnfold.engine.results import Image, Result
 
 
 def to_result(value: object) -> Result:
-    """Text stays text, pictures become image parts, and anything else becomes JSON.
+    """Converts a tool's return value. Text and images stay as they are, and the rest is JSON.
 
-    This never raises: the tool has run, and the model must hear so.
+    This never raises: the tool has run, and the model must be told so.
     """
     if isinstance(value, str):
         return Result(str.__str__(value))

@@ -20,7 +20,7 @@ Parameter = inspect.Parameter
 
 
 class _Untitled(GenerateJsonSchema):
-    """Titles repeat the names, and cost tokens in every request."""
+    """Leaves out titles, which repeat the names and cost tokens in every request."""
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
@@ -34,7 +34,7 @@ class Shape:
     adapter: TypeAdapter[Any]
 
     def parse(self, text: str) -> Any:
-        """The value in `text`. A `ValueError` says what is wrong in words that a model can use."""
+        """Returns the value in `text`, or raises a `ValueError` that a model can act on."""
         try:
             return self.adapter.validate_json(text)
         except ValidationError as error:
@@ -57,7 +57,7 @@ class Signature:
 def signature_of(
     function: Callable[..., object], documented: Callable[..., object], bound: set[str], name: str
 ) -> Signature:
-    """Read a function. `documented` is the one inside any partials, which bind `bound`."""
+    """Describes a function. `documented` is the one inside any partials, which bind `bound`."""
     try:
         offered = tuple(
             _resolved(parameter, documented)
@@ -78,7 +78,7 @@ def signature_of(
 
 
 def _resolved(parameter: Parameter, function: Callable[..., object]) -> Parameter:
-    """Evaluate one annotation. Those that the model never sees may name types that do not exist."""
+    """Evaluates one annotation. The function's others may name types that do not exist."""
     if parameter.annotation is parameter.empty:
         return parameter
     defined = inspect.unwrap(function)
@@ -90,8 +90,8 @@ def _resolved(parameter: Parameter, function: Callable[..., object]) -> Paramete
 
 
 @lru_cache(maxsize=1024)
-def _signature(parameters: tuple[Parameter, ...], spelling: str, docstring: str) -> Signature:
-    """`spelling` only keys the cache, to which the defaults `1` and `True` are otherwise one."""
+def _signature(parameters: tuple[Parameter, ...], cache_key: str, docstring: str) -> Signature:
+    """Builds a signature. `cache_key` tells apart defaults that are equal, as `1` and `True`."""
     doc = docstring_parser.parse(docstring)
     described = {entry.arg_name: entry.description for entry in doc.params}
     fields = {
@@ -120,7 +120,7 @@ def _field(parameter: Parameter, description: str | None) -> object:
 
 @lru_cache(maxsize=256)
 def output_shape(kind: type) -> Shape:
-    """The shape of a structured reply, in the strict form that providers enforce."""
+    """Returns the shape of a structured reply, in the strict form that providers enforce."""
     try:
         shape = _shape(kind)
     except PydanticUserError as error:

@@ -9,11 +9,15 @@ from support.loops import anyio_backend as anyio_backend
 from support.loops import asyncio_only
 from support.sessions import outputs, session_with
 from turnfold import tool
-from turnfold.driver.tool_tasks import open_tool_tasks
+from turnfold.driver.backends import current_backend
 from turnfold.tasks import open_tasks
 from turnfold.testing import Call, Say, SimulatedProvider
 
 pytestmark = pytest.mark.anyio
+
+
+def open_tool_tasks():
+    return current_backend().open_tool_tasks()
 
 
 @pytest.mark.parametrize("open_group", [open_tasks, open_tool_tasks])

@@ -198,7 +198,7 @@ async def test_cool_down(wait, route, monkeypatch, autojump_clock):
     provider = SimulatedProvider(two_steps, handshakes=[Refuse(426)])
     # Only a session with a URL has two routes, so the URL is given transports in memory.
     monkeypatch.setattr(
-        "turnfold.driver.routes.transport_for", lambda to: provider.transport("responses", to.route)
+        "turnfold.driver.links.transport_for", lambda to: provider.transport("responses", to.route)
     )
     trial = Trial(provider)
     with provider:

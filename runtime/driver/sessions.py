@@ -1,0 +1,154 @@
+"""The driver of a session, which joins the loop to a journal, links, tools and callers."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import copy_context
+from typing import TypeAlias
+
+import anyio
+from anyio.abc import TaskGroup
+
+from turnfold.driver.backends import ToolTasks
+from turnfold.driver.journal import Journal
+from turnfold.driver.links import Links, Transports
+from turnfold.driver.listeners import Listener, notify
+from turnfold.driver.logs import log_event, logger
+from turnfold.driver.loop import Driver
+from turnfold.driver.readers import Reader
+from turnfold.driver.tool_runner import ToolRunner, running_call
+from turnfold.engine import decisions, reducer
+from turnfold.engine.commands import Action, Dial, HangUp, RunTool, Send, StopTool
+from turnfold.engine.errors import UsageError
+from turnfold.engine.events import Cancelled, Event, InputAdded, Received, RequestSent
+from turnfold.engine.state import State
+from turnfold.engine.transitions import calls
+from turnfold.engine.updates import Update
+from turnfold.options import Setup
+from turnfold.transports.secrets import mask_echoes, unmask_request
+
+Entry: TypeAlias = tuple[str, tuple[Event, State] | None]
+"""An event's record. The event and its state take more memory, and are kept only for listeners."""
+
+
+class SessionDriver(Driver[State]):
+    """Runs a session. `setup` and `transports` depend on the log, and are set once it is loaded."""
+
+    _advance = staticmethod(reducer.advance)
+    _decide = staticmethod(decisions.decide)
+
+    setup: Setup
+    transports: Transports | None = None
+
+    def __init__(self, session_id: str, journal: Journal, *, reproducible: bool) -> None:
+        super().__init__(session_id, reproducible=reproducible)
+        self.session_id = session_id
+        self.listeners: list[Listener] = []
+        self._journal = journal
+        self._readers: list[Reader] = []
+        self._context = copy_context()  # in which tools and listeners run
+
+    @contextmanager
+    def follow_turn(self, event: Event, *, keep_updates: bool) -> Iterator[Reader]:
+        """Submits `event`, and gives a reader of the turn that it starts or joins.
+
+        The turn is cancelled when its last reader leaves.
+        """
+        state, caller = self.state, running_call.get()
+        if caller and any(call.key == caller.key for call in state.conversation.calls):
+            raise UsageError("a tool cannot wait for its own session's turn: return a result")
+        queued = isinstance(event, InputAdded) and state.turn.status == "running"
+        reader = Reader(state.seq + 1, queued=queued, keep_updates=keep_updates)
+        self._readers.append(reader)
+        self._use_oldest_callers_context()
+        try:
+            self.submit(event)
+            yield reader
+        finally:
+            self._readers.remove(reader)
+            reader.end(UsageError("this stream's block has ended"))
+            self._use_oldest_callers_context()
+            if self.state.turn.status == "running":
+                self.cancel_unless_awaited()
+
+    def cancel_unless_awaited(self) -> None:
+        """Cancels the turn or warm-up, unless a caller is still waiting for a reply."""
+        if all(reader.outcome is not None for reader in self._readers):
+            self.submit(Cancelled())
+
+    def _use_oldest_callers_context(self) -> None:
+        for reader in self._readers:
+            if reader.outcome is None:
+                self._context = reader.context
+                return
+
+    async def _load(self, link_tasks: TaskGroup, tool_tasks: ToolTasks) -> State:
+        self._links = Links(link_tasks, self.submit, self._receive, self.fail)
+        self._tools = ToolRunner(
+            tool_tasks, self.submit, lambda key: calls.is_running(self.state, key), self.stop
+        )
+        return await self._journal.load()
+
+    async def _receive(self, attempt: int, frames: Sequence[str]) -> None:
+        self.submit(Received(attempt, mask_echoes(frames, self.setup.secrets)))
+        if self._journal.is_behind():
+            # Let frames queue in the network, but not for so long that the server seems silent.
+            with anyio.move_on_after((self._wake_at - self._now()) / 2):
+                await self._flush()
+
+    def _perform(self, action: Action) -> None:
+        match action:
+            case Send(RequestSent(attempt), text):
+                self._links.send(attempt, unmask_request(text, self.setup.secrets))
+            case Send(steer, text):
+                self._links.send(steer.attempt, text)
+            case RunTool(call=call):
+                self._context.run(self._tools.start, self.setup.tools[call.name], call)
+            case StopTool(intent):
+                self._tools.stop(intent.key)
+            case Dial(intent) if self.transports:
+                self._links.dial(self.transports, intent)
+            case HangUp():
+                self._links.hang_up()
+
+    def _publish(self, seq: int, updates: Sequence[Update]) -> None:
+        for reader in self._readers:
+            reader.receive(seq, updates)
+        self._use_oldest_callers_context()
+
+    def _abort(self, error: Exception) -> None:
+        for reader in self._readers:
+            reader.end(error)
+
+    def _entry(self, event: Event, state: State) -> Entry:
+        has_audience = self.listeners or logger.isEnabledFor(logging.INFO)
+        return self._journal.record(event), (event, state) if has_audience else None
+
+    async def _append(self, entries: Sequence[Entry], state: State, *, sync: bool) -> None:
+        await self._journal.append([record for record, _ in entries], state, sync=sync)
+        self._announce(entries)
+
+    async def _close(self, entries: Sequence[Entry], *, sync: bool) -> None:
+        try:
+            await self._journal.close([record for record, _ in entries], self.state, sync=sync)
+            self._announce(entries)
+        finally:
+            # After a failed append, no event tells the listeners that the session is over.
+            for listener in self.listeners:
+                if release := getattr(listener, "release", None):
+                    self._notify(release, self.state)
+            if self.transports:
+                await self.transports.aclose()
+
+    def _announce(self, entries: Sequence[Entry]) -> None:
+        """Tells `logging` and the listeners about events that are now stored."""
+        stored = [pair for _, pair in entries if pair]
+        if logger.isEnabledFor(logging.INFO):
+            for event, state in stored:
+                log_event(self.session_id, event, state)
+        for listener in tuple(self.listeners):
+            for event, state in stored:
+                self._notify(listener, event, state)
+
+    def _notify(self, callback: Callable[..., object], *arguments: object) -> None:
+        notify(f"session {self.session_id!r}: a listener", self._context.run, callback, *arguments)
