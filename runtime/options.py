@@ -97,7 +97,7 @@ class Setup:
         given = list(given)
         prepared = [prepare(tool) for tool in given if not isinstance(tool, Mapping)]
         hosted = plain([dict(tool) for tool in given if isinstance(tool, Mapping)], "a tool")
-        hosted, secrets = self._withheld("tools", hosted)
+        hosted, secrets = self._masked("tools", hosted)
         specs = tuple(tool.spec for tool in prepared)
         settings = evolve(self.settings, tools=specs, hosted_tools=tuple(hosted))
         tools = {tool.spec.name: tool for tool in prepared}
@@ -116,10 +116,10 @@ class Setup:
         )
 
     def _with_field(self, name: str, value: object) -> "Setup":
-        value, secrets = self._withheld(name, plain(value, f"the request field {name!r}"))
+        value, secrets = self._masked(name, plain(value, f"the request field {name!r}"))
         settings = evolve(self.settings, fields={**self.settings.fields, name: value})
         return evolve(self, settings=settings, secrets=secrets)
 
-    def _withheld(self, name: str, value: object) -> tuple[Any, tuple[Secret, ...]]:
+    def _masked(self, name: str, value: object) -> tuple[Any, tuple[Secret, ...]]:
         secrets = [secret for secret in self.secrets if secret.path[0] != name]
         return mask_secrets(value, (name,), secrets), tuple(secrets)

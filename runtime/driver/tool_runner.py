@@ -3,12 +3,11 @@
 import asyncio
 import inspect
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from functools import partial
 
 import anyio
-import anyio.to_thread
 
 from turnfold.driver.backends import ToolScope, ToolTasks
 from turnfold.driver.logs import logger
@@ -18,6 +17,7 @@ from turnfold.engine.results import Result
 from turnfold.engine.state import Call
 from turnfold.tools.definitions import PreparedTool
 from turnfold.tools.results import to_result
+from turnfold.transports.tasks import call_maybe_async
 
 running_call: ContextVar[Call | None] = ContextVar("turnfold_call", default=None)
 
@@ -80,19 +80,13 @@ class ToolRunner:
         except Exception as error:  # a validator of the host's own may raise anything
             return _error(f"the tool was not run, because its arguments are invalid: {error}")
         try:
-            if inspect.iscoroutinefunction(invoke) or inspect.isasyncgenfunction(invoke):
-                value = invoke()
-            else:
-                # In a list, because trio refuses a coroutine as a thread's result.
-                [value] = await anyio.to_thread.run_sync(
-                    lambda: [_run_generator(invoke())],
-                    abandon_on_cancel=True,
-                    limiter=self._threads,
-                )
+            value = await call_maybe_async(invoke, self._threads)
+            if inspect.isgenerator(value):  # its work is still to do, and belongs in a thread too
+                value = await call_maybe_async(partial(list, value), self._threads)
             with scope:
                 if inspect.isasyncgen(value):
-                    value = _collect(value)
-                if inspect.isawaitable(value):
+                    value = [piece async for piece in value]
+                elif inspect.isawaitable(value):
                     value = await value
                 return to_result(value)
         except asyncio.CancelledError:
@@ -103,15 +97,6 @@ class ToolRunner:
             logger.debug("tool %s raised %s", call.name, type(error).__name__)
             return _error(f"{type(error).__name__}: {error}")
         return None
-
-
-async def _collect(pieces: AsyncIterator[Any]) -> list[Any]:
-    return [piece async for piece in pieces]
-
-
-def _run_generator(value: Any) -> Any:
-    """Runs a generator to its end, since its work too belongs in the thread."""
-    return list(value) if inspect.isgenerator(value) else value
 
 
 def _error(message: str) -> Result:

@@ -1,4 +1,4 @@
-"""When a bare connection dials again, under a mock clock."""
+"""When a standalone connection dials again, under a mock clock."""
 
 from contextlib import asynccontextmanager
 

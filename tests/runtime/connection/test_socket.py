@@ -1,4 +1,4 @@
-"""A bare connection over a real socket: dialling, sending, listening and closing."""
+"""A standalone connection over a real socket: dialling, sending, listening and closing."""
 
 import inspect
 import socket

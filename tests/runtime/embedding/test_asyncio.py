@@ -7,7 +7,7 @@ from contextvars import ContextVar
 import anyio.to_thread
 import pytest
 
-from turnfold import ProviderError, TurnfoldError, open_session
+from turnfold import ProviderError, TurnfoldError, open_connection, open_session
 from turnfold.engine import decode, events
 from turnfold.stores import JsonlStore
 from turnfold.testing import Answer, Call, Error, Say, SimulatedProvider
@@ -101,3 +101,10 @@ async def test_forty_blocking_tools_stall_neither_the_log_nor_the_hosts_threads(
         assert (await sending).text == "Done."
     assert log[-1].items == ({"role": "user", "content": "Meanwhile"},)
     assert not any(isinstance(event, events.ToolFinished) for event in log)
+
+
+async def test_a_connection_can_be_closed_from_a_callback_that_has_no_task():
+    async with open_connection(transport=SimulatedProvider().transport()) as connection:
+        asyncio.get_running_loop().call_soon(connection.close)
+        await asyncio.sleep(0)
+        assert connection.status == "closed"

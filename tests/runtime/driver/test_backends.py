@@ -1,4 +1,4 @@
-"""The task groups that tools, sends and heartbeats run in, under each event loop."""
+"""The task group that tools run in, under each event loop."""
 
 import asyncio
 
@@ -10,7 +10,6 @@ from support.loops import asyncio_only
 from support.sessions import outputs, session_with
 from turnfold import tool
 from turnfold.driver.backends import current_backend
-from turnfold.tasks import open_tasks
 from turnfold.testing import Call, Say, SimulatedProvider
 
 pytestmark = pytest.mark.anyio
@@ -20,8 +19,7 @@ def open_tool_tasks():
     return current_backend().open_tool_tasks()
 
 
-@pytest.mark.parametrize("open_group", [open_tasks, open_tool_tasks])
-async def test_a_task_begins_and_ends_inside_the_block(open_group):
+async def test_a_task_begins_and_ends_inside_the_block():
     seen = []
 
     async def job():
@@ -30,55 +28,9 @@ async def test_a_task_begins_and_ends_inside_the_block(open_group):
         finally:
             seen.append("ended")
 
-    async with open_group() as tasks:
+    async with open_tool_tasks() as tasks:
         tasks.start_soon(job)
     assert seen == ["ended"]
-
-
-@pytest.mark.parametrize("cancelled", [False, True])
-async def test_a_shield_holds_and_cancellation_persists_after_it(cancelled):
-    seen = []
-
-    async def job():
-        try:
-            with anyio.CancelScope(shield=True):
-                await anyio.wait_all_tasks_blocked()  # which a spinning group would never be
-                seen.append("shielded")
-            await anyio.sleep_forever()
-        finally:
-            await anyio.sleep_forever()
-
-    with anyio.CancelScope() as outer:
-        async with open_tasks() as tasks:
-            tasks.start_soon(job)
-            if cancelled:
-                outer.cancel()
-                await anyio.sleep_forever()
-    assert seen == ["shielded"]
-
-
-@pytest.mark.parametrize("raiser", ["task", "block"])
-async def test_an_exception_comes_out_bare_with_its_own_context(raiser):
-    async def fail():
-        try:
-            raise OSError
-        except OSError:
-            raise KeyError  # noqa: B904
-
-    jobs = (fail, anyio.sleep_forever) if raiser == "task" else (anyio.sleep_forever, fail)
-    with pytest.raises(KeyError) as caught:
-        async with open_tasks() as tasks:
-            tasks.start_soon(jobs[0])
-            await jobs[1]()
-    assert type(caught.value.__context__) is OSError
-
-
-async def test_a_cancellation_from_outside_comes_out_bare():
-    with anyio.CancelScope() as outer, pytest.raises(anyio.get_cancelled_exc_class()):
-        async with open_tasks() as tasks:
-            tasks.start_soon(anyio.sleep_forever)
-            outer.cancel()
-            await anyio.sleep_forever()
 
 
 async def test_a_scope_that_was_cancelled_early_ends_at_its_first_wait():

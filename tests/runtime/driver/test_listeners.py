@@ -1,13 +1,11 @@
-"""Listeners, and what turnfold tells standard logging."""
-
-import logging
+"""Listeners, which are told of each event once it is stored."""
 
 import pytest
 
-from turnfold import ProviderError, RetryPolicy, open_session
+from turnfold import open_session
 from turnfold.engine import decode, events, fold
 from turnfold.stores import MemoryStore
-from turnfold.testing import Call, Drop, Error, Say, SimulatedProvider
+from turnfold.testing import SimulatedProvider
 
 pytestmark = pytest.mark.anyio
 
@@ -50,34 +48,3 @@ async def test_a_listener_that_raises_harms_neither_the_turn_nor_other_listeners
         assert (await session.send("Hi")).text == "You said: Hi"
     assert len(heard) == session.state.seq
     assert "ZeroDivisionError" in caplog.text
-
-
-@pytest.mark.parametrize("dialect", [None, "responses", "chat", "anthropic"])
-async def test_logs_tell_what_happened_but_nothing_that_was_said(dialect, caplog):
-    def look(text: str) -> str:
-        raise ValueError(f"PRIVATE {text}")
-
-    script = [
-        Call("look", {"text": "PRIVATE"}, reasoning="PRIVATE"),
-        Drop("text"),
-        Error("server_error", message="PRIVATE"),
-        Say("PRIVATE", deltas=1),
-        Error("insufficient_quota", message="PRIVATE"),
-    ]
-    caplog.set_level(logging.DEBUG, "turnfold")
-    with SimulatedProvider(script, api_key="PRIVATE-key") as provider:
-        async with open_session(
-            "s",
-            model="m",
-            url=provider.url_for(dialect) if dialect else provider.url,
-            api_key="PRIVATE-key",
-            instructions="PRIVATE",
-            tools=[look],
-            retry=RetryPolicy(delays=(0,)),
-        ) as session:
-            await session.send("PRIVATE")
-            with pytest.raises(ProviderError):
-                await session.send("PRIVATE")
-    assert "PRIVATE" not in caplog.text
-    for said in ("retry 2", "turn completed", "turn failed", "ToolStarted", "raised ValueError"):
-        assert said in caplog.text
