@@ -90,11 +90,11 @@ class ScriptCursor:
 
 
 def _step_and_fault(chosen: object) -> tuple[Step, Fault | None]:
+    if isinstance(chosen, Step):
+        return chosen, None
+    if isinstance(chosen, Fault):
+        return _PLACEHOLDER, chosen
     match chosen:
-        case step if isinstance(step, Step):
-            return step, None
-        case fault if isinstance(fault, Fault):
-            return _PLACEHOLDER, fault
         case (fault, step) if isinstance(fault, Fault) and isinstance(step, Step):
             return step, fault
     raise UsageError(f"the script returned {chosen!r}; return a step, a fault, or (fault, step)")

@@ -4,7 +4,6 @@ import asyncio
 import socket
 import ssl
 import threading
-from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
 
@@ -18,16 +17,17 @@ class Server:
 
     def __init__(self, state: ProviderState, port: int, tls: ssl.SSLContext | None) -> None:
         try:
-            listener = socket.create_server(("127.0.0.1", port), backlog=1024)
+            self._listener = socket.create_server(("127.0.0.1", port), backlog=1024)
         except (OSError, OverflowError) as error:
             raise UsageError(f"cannot listen on port {port}: {error}; choose another") from None
-        self.port: int = listener.getsockname()[1]
+        self.port: int = self._listener.getsockname()[1]
+        self._tls = tls
+        self._opening: set[asyncio.Task[None]] = set()
+        self._handlers: set[SocketHandler] = set()
+        self._new_handler = partial(SocketHandler, state, self._handlers)
         self._loop = asyncio.SelectorEventLoop()
         self._stopping = asyncio.Event()
-        serving = self._serve(state, listener, tls)
-        self._thread = threading.Thread(
-            target=self._run, args=(serving,), name="simulated-provider", daemon=True
-        )
+        self._thread = threading.Thread(target=self._run, name="simulated-provider", daemon=True)
         self._thread.start()
 
     def stop(self) -> None:
@@ -35,36 +35,29 @@ class Server:
         self._loop.call_soon_threadsafe(self._stopping.set)
         self._thread.join()
 
-    def _run(self, serving: Coroutine[None, None, None]) -> None:
+    def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(serving)
+            runner.run(self._serve())
 
-    async def _serve(
-        self, state: ProviderState, listener: socket.socket, tls: ssl.SSLContext | None
-    ) -> None:
-        # Not `create_server`: when it closes, a client that it has just accepted is left hanging.
-        opening: set[asyncio.Task[None]] = set()
-        handlers: set[SocketHandler] = set()
-
-        async def handle(client: socket.socket) -> None:
-            with suppress(OSError):  # the TLS handshake failed
-                await self._loop.connect_accepted_socket(
-                    partial(SocketHandler, state, handlers), client, ssl=tls
-                )
-
-        def accept() -> None:
-            with suppress(BlockingIOError, ConnectionError):
-                opening.add(task := asyncio.create_task(handle(listener.accept()[0])))
-                task.add_done_callback(opening.discard)
-
-        with listener:
-            listener.setblocking(False)
-            self._loop.add_reader(listener, accept)
+    async def _serve(self) -> None:
+        # Not `loop.create_server`: on closing, it leaves a client that it just accepted hanging.
+        with self._listener:
+            self._listener.setblocking(False)
+            self._loop.add_reader(self._listener, self._accept)
             await self._stopping.wait()
-            self._loop.remove_reader(listener)
-        while opening or handlers:
+            self._loop.remove_reader(self._listener)
+        while self._opening or self._handlers:
             await asyncio.sleep(0)  # a new task takes charge of its socket before it is cancelled
-            for task in opening:
+            for task in self._opening:
                 task.cancel()
-            for handler in list(handlers):
+            for handler in list(self._handlers):
                 handler.reset()
+
+    def _accept(self) -> None:
+        with suppress(BlockingIOError, ConnectionError):
+            self._opening.add(task := asyncio.create_task(self._open(self._listener.accept()[0])))
+            task.add_done_callback(self._opening.discard)
+
+    async def _open(self, client: socket.socket) -> None:
+        with suppress(OSError):  # the TLS handshake failed
+            await self._loop.connect_accepted_socket(self._new_handler, client, ssl=self._tls)

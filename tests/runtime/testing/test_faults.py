@@ -229,3 +229,11 @@ async def test_drop_connections_from_another_thread(rig_for, code):
         nursery.start_soon(trio.to_thread.run_sync, rig.provider.drop_connections, code)
         assert await client.read() == []
     assert client.close.code == (code or 1006)
+
+
+async def test_a_missing_key_is_refused_before_a_handshake_stalls(rig_for):
+    rig = rig_for(api_key="key", handshakes=[Stall()])
+    with pytest.raises(LinkClosed) as refused:
+        async with rig.socket():
+            pass
+    assert refused.value.close.status == 401

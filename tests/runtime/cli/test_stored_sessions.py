@@ -151,7 +151,9 @@ def test_progress_shows_on_a_terminal(tmp_path):
     environment = os.environ | {"TERM": "xterm"}
     command = [*COMMAND, "verify", tmp_path, "s"]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, env=environment)
-    assert b"verifying events" in os.read(screen, 1 << 16)
+    *shown, last, _ = os.read(screen, 1 << 16).split(b"\r")
+    assert b"verifying events: 14" in map(bytes.strip, shown)
+    assert last.isspace()
     assert done.stdout == b"s: verified, with no divergence\n"
     os.close(screen)
     os.close(terminal)
