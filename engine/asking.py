@@ -1,22 +1,19 @@
-"""The events for what a host asks of a session, refused first if they cannot work."""
+"""Makes the events for what a host asks of a session, or raises `UsageError` if it cannot work."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable
 
 from turnfold.engine import events, pairing
-from turnfold.engine.dialects.registry import WIRES
-from turnfold.engine.errors import TranscriptError, UsageError
+from turnfold.engine.dialects import dialect_named
+from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Event
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import plain
-from turnfold.engine.results import Image, Result
+from turnfold.engine.policy.input import UserInput, to_messages
+from turnfold.engine.results import APPROVAL, Result
 from turnfold.engine.settings import DialectName, Gate, Settings
 from turnfold.engine.state import State
 from turnfold.engine.transitions import calls as tool_calls
 from turnfold.engine.transitions import turns
-
-UserInput: TypeAlias = str | Image | Mapping[str, Any] | Sequence[str | Image | Mapping[str, Any]]
-"""Text, a picture, the provider's own messages or content parts, or a list of these."""
 
 _OURS = {
     "input": "give input to send(), or earlier items as history=",
@@ -35,7 +32,7 @@ _OURS = {
 def opening(
     state: State, settings: Settings, history: Iterable[object] | None, uid: str, seed: int
 ) -> list[Event]:
-    """What a writer logs first. `history` counts only while nothing has been said."""
+    """Returns the events that a writer logs first. `history` counts only in an empty session."""
     first = events.Resumed(seed) if state.seq else events.Started(uid, seed)
     pristine = not state.history and not state.turn.number
     if not pristine and settings.dialect != state.settings.dialect:
@@ -50,21 +47,21 @@ def opening(
 
 
 def configure(state: State, settings: Settings) -> list[Event]:
-    """New settings, between turns."""
+    """Returns the events that change the settings between turns."""
     _require_quiet(state, "change settings")
     return _configuring(state, settings)
 
 
 def add_input(state: State, given: UserInput, *, steer: bool = False) -> events.InputAdded:
-    """The user's input, as messages in the session's dialect."""
+    """Returns the event that adds the user's input, as messages in the session's dialect."""
     _require_model(state)
     if state.turn.status == "paused":
         _require_tools(state)
-    return events.InputAdded(_messages(given, state.settings.dialect), steer)
+    return events.InputAdded(to_messages(given, dialect_named(state.settings.dialect)), steer)
 
 
 def resume(state: State, *, run_open_calls: bool = False) -> events.TurnResumed | None:
-    """The event that makes an unfinished turn go on, or `None` if there is no such turn."""
+    """Returns the event that makes an unfinished turn go on, or `None` if there is no such turn."""
     if state.turn.status == "idle":
         return None
     _require_model(state)
@@ -74,27 +71,27 @@ def resume(state: State, *, run_open_calls: bool = False) -> events.TurnResumed 
 
 
 def warm_up(state: State) -> events.WarmUpAsked:
-    """A warm-up, which the engine skips if there is nothing to warm."""
+    """Returns the event that asks for a warm-up. The engine skips one that is not needed."""
     _require_model(state)
     return events.WarmUpAsked()
 
 
 def approve(state: State, key: str) -> events.CallApproved:
-    """Approval for a call that waits for it."""
+    """Returns the event that approves a waiting call."""
     _require_gate(state, key, "approval")
     return events.CallApproved(key)
 
 
 def deny(state: State, key: str, reason: str = "") -> events.CallDenied:
-    """Refusal of a call that waits for the host."""
+    """Returns the event that denies a waiting call."""
     _require_gate(state, key, "approval", "result")
     return events.CallDenied(key, str(reason))
 
 
 def supply(state: State, key: str, result: Result) -> events.ToolFinished:
-    """The result of a call that has no real one, and is not running here."""
+    """Returns the event that gives a result to a call that has none, and is not running here."""
     call = tool_calls.find(state, key)
-    if call and call.request.kind == "mcp_approval_request":
+    if call and call.request.kind == APPROVAL:
         raise UsageError(f"call {key!r} takes no result: approve() or deny() it")
     is_open = call is not None and not (call.result or call.executing)
     if not is_open and not any(
@@ -105,15 +102,15 @@ def supply(state: State, key: str, result: Result) -> events.ToolFinished:
 
 
 def compact(state: State, replacement: str | Iterable[object]) -> events.Compacted:
-    """A summary, or any other items, in place of the history."""
+    """Returns the event that puts a summary, or any other items, in place of the history."""
     _require_quiet(state, "compact")
     if state.conversation.calls:
         raise UsageError("cannot compact while calls are open: finish the turn with resume()")
     dialect = state.settings.dialect
     if isinstance(replacement, str):
-        _messages(replacement, dialect)
+        to_messages(replacement, dialect_named(dialect))
         summary = f"Summary of the conversation so far:\n\n{replacement}"
-        return events.Compacted(_messages(summary, dialect))
+        return events.Compacted(to_messages(summary, dialect_named(dialect)))
     items = _repaired(replacement, dialect)
     if not items or pairing.pending_calls(items, dialect):
         raise UsageError("a compacted history must hold something, and no unanswered call")
@@ -136,48 +133,6 @@ def _repaired(history: Iterable[object], dialect: DialectName) -> tuple[Item, ..
     return tuple(plain(items, "the history"))
 
 
-def _messages(given: UserInput, dialect: DialectName) -> tuple[Item, ...]:
-    if isinstance(given, str) and given.strip():
-        return ({"role": "user", "content": given},)
-    pieces = given if isinstance(given, (list, tuple)) else [given]
-    messages: list[Item] = []
-    parts: list[Item] | None = None
-    for piece in pieces:
-        if isinstance(piece, Image) or (isinstance(piece, str) and piece.strip()):
-            item = WIRES[dialect].part(piece)
-        elif isinstance(piece, Mapping):
-            item = plain(dict(piece), "the input")
-        else:
-            kind = "blank text" if isinstance(piece, str) else type(piece).__name__
-            raise UsageError(f"input must be text, an Image, or the provider's items, not {kind}")
-        if not _is_part(item, dialect):
-            messages.append(item)
-            parts = None
-        elif parts is None:
-            messages.append({"role": "user", "content": (parts := [item])})
-        else:
-            parts.append(item)
-    _require_sound(messages, dialect)
-    return tuple(messages)
-
-
-def _is_part(item: Item, dialect: DialectName) -> bool:
-    """Responses has items without a role that are not content parts. The others have none."""
-    is_content = dialect != "responses" or str(item.get("type")).startswith("input_")
-    return "role" not in item and is_content
-
-
-def _require_sound(messages: list[Item], dialect: DialectName) -> None:
-    try:
-        repaired = pairing.repair(messages, dialect)
-    except TranscriptError as error:
-        raise UsageError(f"the input is not valid: {error}") from None
-    if repaired.changes:
-        raise UsageError(f"a provider would reject this input: {repaired.changes[0]}")
-    if not messages or repaired.pending:
-        raise UsageError("input must hold something, and no unanswered call")
-
-
 def _require_model(state: State) -> None:
     if not state.settings.model:
         raise UsageError("this session has no model yet: pass model= to open_session")
@@ -189,7 +144,7 @@ def _require_quiet(state: State, action: str) -> None:
 
 
 def _require_tools(state: State) -> None:
-    """A writer that lacks a tool must not use up a call that another could run."""
+    """Refuses a writer that lacks a tool, which would use up a call that another could run."""
     for call in state.conversation.calls:
         due = call.status == "pending" and not call.skip_reason
         if due and not (tool_calls.awaited(call, state.settings) or state.settings.tool(call.name)):

@@ -7,13 +7,13 @@ SEAL_LENGTH = len(_SEAL % 0)
 
 
 def seal(json_object: str) -> str:
-    """Add a last field, `crc`, that covers all the text before it."""
+    """Adds a last field, `crc`, that covers all the text before it."""
     body = json_object[:-1]
     return body + (_SEAL % crc32(body.encode())).decode()
 
 
 def is_whole(record: str) -> bool:
-    """Whether `record` is exactly as `seal` returned it."""
+    """Says whether `record` is exactly as `seal` returned it."""
     if not record.isascii():
         return False
     data = record.encode()

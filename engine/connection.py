@@ -1,4 +1,4 @@
-"""The connection's state machine, shared by sessions and bare connections.
+"""The connection's state machine, shared by sessions and standalone connections.
 
 idle -> connecting -> open -> idle            hung up, or closed with nothing to send
             |          |----> reconnecting    a failure worth a retry; then connecting again
@@ -58,15 +58,15 @@ class ConnectionState:
         return self.status == "open" or self.status == "connecting"
 
     def hears(self, attempt: int) -> bool:
-        """Whether this attempt's events count. Those of a replaced or failed link do not."""
+        """Says whether this attempt's events count. Those of a replaced or failed link do not."""
         return attempt == self.attempt and self.live
 
     def awaits(self, attempt: int) -> bool:
-        """Whether this attempt is the one that is being opened."""
+        """Says whether this attempt is the one that is being opened."""
         return attempt == self.attempt and self.status == "connecting"
 
     def dialing(self, event: Dialing) -> "ConnectionState":
-        """The next attempt has begun."""
+        """Returns the state once the next attempt has begun."""
         return evolve(
             self,
             status="connecting",
@@ -78,26 +78,26 @@ class ConnectionState:
         )
 
     def opened(self, at: float) -> "ConnectionState":
-        """Opening forgives no retries: a server that accepts and then closes must use them up."""
+        """Returns the open state. Retries stand, or a server could accept and close for ever."""
         return evolve(self, status="open", since=at)
 
     def lost(self, close: Close) -> "ConnectionState":
-        """The link ended by itself."""
+        """Returns the state once the link has ended by itself."""
         return evolve(self, status="idle", last_close=close)
 
     def given_up(self, reason: HangUpReason) -> "ConnectionState":
-        """We want neither this link nor a pending retry."""
+        """Gives up the link and any pending retry."""
         if self.status == "closed":
             return self
         unwanted = reason if self.live else self.unwanted
         return evolve(self, status="idle", retry_at=None, unwanted=unwanted)
 
     def hung_up(self) -> "ConnectionState":
-        """The host has been told to drop the link."""
+        """Returns the state once the host has been told to drop the link."""
         return evolve(self, status="idle" if self.live else self.status, unwanted=None)
 
     def backing_off(self, failure: Failure, policy: RetryPolicy, at: float) -> "ConnectionState":
-        """One more retry is booked, or the connection is closed if the policy allows none."""
+        """Books one more retry, or closes the connection if the policy allows none."""
         hint = failure.retry_after
         if hint is not None and hint > policy.max_wait:
             return self.closed(failure)
@@ -116,19 +116,19 @@ class ConnectionState:
         )
 
     def proven(self) -> "ConnectionState":
-        """HTTP has answered, so its own failures are the ones to report."""
+        """Notes that HTTP has answered, so that its own failures are the ones to report."""
         return evolve(self, fallback=evolve(self.fallback, unproven=None))
 
     def closed(self, failure: Failure) -> "ConnectionState":
-        """No attempt follows by itself."""
+        """Closes the connection until the host asks for something new."""
         return evolve(self, status="closed", retry_at=None, last_failure=failure)
 
     def renewed(self) -> "ConnectionState":
-        """The host wants something new, so earlier failures no longer count against it."""
+        """Resets the retry count, after a response or when the host asks for something new."""
         if self.stopped or (self.live and not self.retries):
             return self
         return evolve(self, status=self.status if self.live else "idle", retries=0, retry_at=None)
 
     def shut(self) -> "ConnectionState":
-        """Closed for good, from any state."""
+        """Closes the connection for good, from any state."""
         return evolve(self.given_up("stopped"), status="closed", stopped=True)

@@ -18,7 +18,7 @@ class SessionClosed(TurnfoldError):
 
 
 class NotConnected(TurnfoldError):
-    """A bare connection was asked to send while it was not open."""
+    """A standalone connection was asked to send while it was not open."""
 
 
 class StoreError(TurnfoldError):

@@ -25,6 +25,16 @@ HangUpReason: TypeAlias = Literal[
     "stopped",
 ]
 CloseReason: TypeAlias = Literal["not_run", "cut_short", "no_such_tool", "unknown", "timeout"]
+Remedy: TypeAlias = Literal[
+    "back_off",  # wait, then send the full history on a new connection
+    "resend",  # the parent is gone: send the full history at once
+    "rotate",  # the socket is used up: take a new one at once
+    "refresh_key",
+    "drop_reasoning",
+    "repair",
+    "use_http",
+    "give_up",
+]
 Ending: TypeAlias = Literal["completed", "incomplete", "paused", "failed"]
 
 

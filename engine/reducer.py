@@ -42,7 +42,7 @@ def reduce(state: State, event: Event) -> State:
         return _out_of_turn(state, event)
     if type(event) is events.Received:
         return receive(state, (event,))
-    return _TRANSITIONS[type(event)](state.moved(event.seq, event.at, state.draft), event)
+    return _TRANSITIONS[type(event)](evolve(state, seq=event.seq, at=event.at), event)
 
 
 def advance(state: State, event: Event) -> tuple[State, list[Update]]:

@@ -58,7 +58,7 @@ class Image:
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str) -> "Image":
-        """The picture whose file holds `data`, with a type such as "image/png"."""
+        """Returns the picture whose file holds `data`, with a type such as "image/png"."""
         from base64 import b64encode
 
         return cls(media_type, b64encode(data).decode())
@@ -105,6 +105,10 @@ class Failure:
             labels.append(f"retry after {self.retry_after:g} s")
         details = ", ".join(label for label in labels if label)
         return f"{self.message} ({details})" if details else self.message
+
+
+APPROVAL = "mcp_approval_request"
+"""The kind of call that the server runs itself, once the host has approved it."""
 
 
 @frozen

@@ -95,7 +95,7 @@ class Settings:
     refreshable_key: bool = False
 
     def tool(self, name: str) -> ToolSpec | None:
-        """The tool with this name."""
+        """Returns the tool with this name."""
         for tool in self.tools:
             if tool.name == name:
                 return tool

@@ -1,4 +1,4 @@
-"""The reducer and decisions of a bare connection: a managed socket with no conversation."""
+"""The reducer and decisions of a standalone connection: a managed socket with no conversation."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -28,7 +28,7 @@ Notice: TypeAlias = Item | Failure | ConnectionChanged
 
 @frozen
 class StandaloneState:
-    """A bare connection after event number `seq`."""
+    """A standalone connection after event number `seq`."""
 
     settings: Settings
     connection: ConnectionState
@@ -38,7 +38,7 @@ class StandaloneState:
 
 
 def advance(state: StandaloneState, event: Event) -> tuple[StandaloneState, list[Notice]]:
-    """The state after `event`, and what subscribers hear of it."""
+    """Returns the state after `event`, and what subscribers hear of it."""
     before, state = state.connection, evolve(state, seq=event.seq, at=event.at)
     notices: list[Notice] = []
     match event:
@@ -66,7 +66,7 @@ def advance(state: StandaloneState, event: Event) -> tuple[StandaloneState, list
 
 
 def decide(state: StandaloneState) -> Sequence[Command]:
-    """Keep a socket open, also while there is nothing to send."""
+    """Keeps a socket open, also while there is nothing to send."""
     connection, limit = state.connection, state.settings.connect_timeout
     if connection.unwanted:
         return (hang_up(connection, connection.unwanted),)

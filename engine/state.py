@@ -5,10 +5,9 @@ from typing import Literal, TypeAlias
 from attrs import Factory, frozen
 
 from turnfold.engine.connection import ConnectionState
-from turnfold.engine.events import CloseReason
+from turnfold.engine.events import CloseReason, Remedy
 from turnfold.engine.history.items import History, Item
 from turnfold.engine.history.rope import Rope, Text
-from turnfold.engine.policy.remedies import Remedy
 from turnfold.engine.results import Failure, Response, Result, ToolCall, Usage
 from turnfold.engine.settings import Gate, Settings
 
@@ -146,10 +145,6 @@ class State:
     conversation: Conversation = Factory(Conversation)
     turn: Turn = Factory(Turn)
     draft: Draft | None = None
-
-    def moved(self, seq: int, at: float, draft: Draft | None) -> "State":
-        """This state at a later event. Every event needs one, and `evolve` takes thrice as long."""
-        return State(seq, at, self.settings, self.connection, self.conversation, self.turn, draft)
 
     @property
     def history(self) -> History:

@@ -12,8 +12,8 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from turnfold.driver.listeners import Listener
 from turnfold.driver.readers import Stream
-from turnfold.engine.asking import UserInput
 from turnfold.engine.errors import SessionClosed
+from turnfold.engine.policy.input import UserInput
 from turnfold.engine.state import Call, State
 from turnfold.engine.updates import Reply, Update
 from turnfold.opening import open_session as open_async_session

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from turnfold.engine import events
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.errors import TurnfoldError
 from turnfold.engine.events import Event
 from turnfold.engine.history.items import Item
@@ -242,7 +243,7 @@ class _Turn:
 def _request_attributes(settings: Settings) -> dict[str, Any]:
     """Returns the attributes that describe the provider, the model and the request."""
     url = urlsplit(settings.url)
-    by_dialect = "anthropic" if settings.dialect == "anthropic" else "openai"
+    by_dialect = dialect_named(settings.dialect).provider
     attributes: dict[str, Any] = {
         "gen_ai.provider.name": _PROVIDERS.get(key_variable(url.hostname or ""), by_dialect),
         "gen_ai.request.model": settings.model,

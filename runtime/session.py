@@ -11,9 +11,9 @@ from turnfold.driver.listeners import Listener, subscribe
 from turnfold.driver.readers import Outcome, Stream
 from turnfold.driver.sessions import SessionDriver
 from turnfold.engine import asking
-from turnfold.engine.asking import UserInput
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Event
+from turnfold.engine.policy.input import UserInput
 from turnfold.engine.results import Failure
 from turnfold.engine.state import Call, State
 from turnfold.engine.transitions import calls

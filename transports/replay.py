@@ -51,7 +51,7 @@ class ReplayTransport:
         """Nothing outlives a link, and the next session goes on where this one stopped."""
 
     def assert_finished(self) -> None:
-        """Raise `ReplayMismatch` if the recording holds a request that was never made."""
+        """Raises `ReplayMismatch` if the recording holds a request that was never made."""
         for exchange in self._left:
             if not exchange.unfinished:
                 seq = exchange.sending.event.seq
@@ -81,7 +81,7 @@ class ReplayTransport:
         return _NEXT_STEP
 
     def _unprompted(self, exchange: Exchange) -> str:
-        """The client was to move, and did not. That is fine if it only began again."""
+        """Handles a client that did not cancel or steer, which is fine if it only began again."""
         if self._left and self._left[0].expected() == exchange.expected():
             return START_OVER
         raise ReplayMismatch(
@@ -129,7 +129,7 @@ def _diff(recorded: Item, sent: Item) -> str:
 
 
 def _lines(request: Item) -> list[str]:
-    """Long texts are cut at their own line ends and then by width, so that a change stands out."""
+    """Formats a request in short lines, so that a change stands out in a diff."""
     text = json.dumps(request, indent=2, sort_keys=True).replace("\\n", "\\n\n")
     return [
         line[start : start + _WIDEST]

@@ -20,7 +20,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def error_details(frame: Item, now: float = 0.0) -> Failure:
-    """Read an error frame or body, flat or nested. `now` dates a reset time in it."""
+    """Reads an error frame or body, flat or nested. `now` dates a reset time in it."""
     nested = frame.get("error")
     error = nested if isinstance(nested, dict) else {"message": nested}
     fields = {
@@ -46,7 +46,7 @@ def error_details(frame: Item, now: float = 0.0) -> Failure:
 
 
 def close_details(close: Close, now: float) -> Failure:
-    """Read the end of a connection, and the body of a refusal."""
+    """Reads the end of a connection, and the body of a refusal."""
     if close.status is None:
         return Failure(_describe(close), "connection", close=close)
     body: Any = None

@@ -1,122 +1,142 @@
-"""What a dialect tells the live engine: how to write a request, and how to read the answer."""
+"""The `Dialect`: all in which one provider's API differs from another's."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from enum import Enum, auto
-from typing import Protocol, TypeAlias, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
-from attrs import frozen
-
+from turnfold.engine.dialects.signals import Assembled, Signal
+from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import sendable
-from turnfold.engine.results import Image, Response, Result, ToolCall
-from turnfold.engine.settings import Route, Settings
-from turnfold.engine.updates import ReasoningDelta
+from turnfold.engine.results import Image, Result, ToolCall
+from turnfold.engine.settings import Gate, Route, Settings
 
-T = TypeVar("T")
-
-MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
-"""What reading a frame of the wrong shape raises."""
+if TYPE_CHECKING:
+    from turnfold.engine.pairing.rules import Rules
 
 
-class Mark(Enum):
-    """Signals that carry nothing."""
+class Socket(Protocol):
+    """What an API adds to be spoken over a WebSocket, where the server remembers a response."""
 
-    KEEP = auto()  # `assemble` needs this frame
-    UNKNOWN = auto()
-    STEER_ACCEPTED = auto()
-    STEER_FAILED = auto()
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """The headers that the handshake needs."""
 
+    def chain_fields(self, parent: str | None, warm_up: bool) -> Item:
+        """Returns the request fields that continue response `parent`, and ask for a warm-up."""
 
-@frozen
-class Begun:
-    """The server has begun a response."""
-
-    id: str
+    def steer(self, settings: Settings, response_id: str, items: Sequence[Item]) -> str | None:
+        """Returns the frame that adds input to a response in flight, if the API allows this one."""
 
 
-@frozen
-class Ended:
-    """The response is whole, and `frame` is its last."""
+class Dialect(ABC):
+    """One provider API. To add another, subclass this and `register` an instance."""
 
-    id: str | None
-    frame: Item
+    name: ClassVar[str]
+    path: ClassVar[str]
+    """How the path of the API's URL ends."""
+    provider: ClassVar[str] = "openai"
+    """Who defined the API, as OpenTelemetry names them."""
+    headers: ClassVar[Mapping[str, str]] = {}
+    key_header: ClassVar[str | None] = None
+    """A header in which some servers expect the key, in place of `Authorization`."""
+    socket: ClassVar[Socket | None] = None
+    history_field: ClassVar[str] = "messages"
 
+    essential: ClassVar[re.Pattern[str]]
+    """Matches a frame without which the response has a hole or no end, even if it is malformed."""
+    error_codes: ClassVar[Mapping[Remedy, str]] = {}
+    """For each remedy, a pattern for the codes and types of the errors that call for it."""
+    error_phrases: ClassVar[Mapping[Remedy, str]] = {}
+    """The same for errors that only their message tells apart."""
 
-@frozen
-class Errored:
-    """The response failed, and `frame` says why."""
+    pairing: "Rules"
+    pairs_at_any_distance: ClassVar[bool] = False
+    """Whether other items may stand between a call and its result."""
+    proofs: ClassVar[Collection[str]] = ()
+    """The roles and types of content that only this API has."""
+    hints: ClassVar[Collection[str]] = ()
+    """Those that suggest this API when a history holds no proof."""
 
-    frame: Item
+    @property
+    def route(self) -> Route:
+        """The best route that the API has."""
+        return "websocket" if self.socket else "http"
 
+    # Requests
 
-Signal: TypeAlias = str | ReasoningDelta | Mark | Begun | Ended | Errored
-"""A string is more of the answer. It is by far the commonest, so it has no class of its own."""
-
-
-@frozen
-class Assembled:
-    """A finished response with its items, of whose calls the last `cut_calls` are not whole."""
-
-    response: Response
-    items: list[Item]
-    cut_calls: int = 0
-
-
-class Wire(Protocol):
-    """The live half of a dialect. Its other half, `pairing`, says where calls and results are."""
-
-    VITAL: re.Pattern[str]
-    """Finds the signs of a frame without which the response has a hole, or no end."""
+    @abstractmethod
+    def default_fields(self, settings: Settings, route: Route) -> Item:
+        """Returns our request fields. `history_field` may hold items to go before the history."""
 
     def request(self, settings: Settings, route: Route, items: Iterable[str], extra: Item) -> str:
-        """The request that carries `items`, which are JSON texts."""
+        """Returns the request that carries `items`, which are JSON texts."""
+        ours, theirs = self.default_fields(settings, route) | extra, settings.fields
+        leading = map(sendable, ours.pop(self.history_field, ()))
+        merged = ours | theirs
+        for key in ours.keys() & theirs.keys():
+            # `text={"verbosity": ...}` must not push out our `text.format`.
+            if isinstance(ours[key], dict) and isinstance(theirs[key], dict):
+                merged[key] = ours[key] | theirs[key]
+        head = sendable({key: value for key, value in merged.items() if value is not None})
+        return f'{head[:-1]},"{self.history_field}":[{",".join([*leading, *items])}]}}'
 
-    def read(self, text: str) -> Sequence[Signal]:
-        """What one frame means. Raises one of `MALFORMED` if it has the wrong shape."""
+    def wrote(self, request: Item) -> bool:
+        """Says whether a request's fields show it to be in this dialect."""
+        return False
 
-    def assemble(self, kept: Iterable[Item], last: Item) -> Assembled:
-        """Build the response from its kept frames. Raises as `read` does."""
+    def resemblance(self, marks: Collection[str]) -> int:
+        """Rates, from 0 to 2, how much a history's roles and types suggest this dialect."""
+        return 2 * any(hint in marks for hint in self.hints)
 
+    # Responses
+
+    @abstractmethod
+    def read(self, frame: str) -> Sequence[Signal]:
+        """Says what one frame means. Raises one of `MALFORMED` if it has the wrong shape."""
+
+    @abstractmethod
+    def assemble(self, kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
+        """Builds a response from its kept frames, its last frame and the text that was streamed.
+
+        Raises as `read` does.
+        """
+
+    def compaction_start(self, items: Sequence[Item]) -> int | None:
+        """Finds the item of a response that stands for the whole history before it, if any."""
+        return None
+
+    def gate(self, call: ToolCall, hosted_tools: Iterable[Item]) -> Gate | None:
+        """Says what the host must give for a call that names none of its functions."""
+        forms = (form for tool in hosted_tools for form in (tool, tool.get("function")))
+        names = (form.get("name") for form in forms if isinstance(form, dict))
+        return "result" if call.kind != "function" or call.name in names else None
+
+    # Items
+
+    @abstractmethod
     def part(self, content: str | Image) -> Item:
-        """One part of a user's message."""
+        """Makes one content part of a user's message or of a result."""
+
+    def is_part(self, item: Item) -> bool:
+        """Says whether an item that the user gave is a content part, and not a whole message."""
+        return "role" not in item
+
+    def awaits_reply(self, item: Item) -> bool:
+        """Says whether the model speaks next in a history that ends with this item."""
+        return item.get("role") in ("user", "tool")
+
+    def parts(self, text: str, result: Result) -> list[Item]:
+        """Returns `text`, unless it is blank, and then the result's images and parts."""
+        pieces: list[str | Image] = [text] if text.strip() else []
+        return [*map(self.part, [*pieces, *result.images]), *result.parts]
 
     def answer(self, results: Sequence[tuple[ToolCall, Result]]) -> list[Item]:
-        """The items that answer one response's calls."""
-
-
-def body(defaults: Item, fields: Item, name: str, items: Iterable[str]) -> str:
-    """A request from our fields, the user's fields over them, and the items under `name`."""
-    merged = {**defaults, **fields}
-    for key in defaults.keys() & fields.keys():
-        # `text={"verbosity": ...}` must not push out our `text.format`.
-        if isinstance(defaults[key], dict) and isinstance(fields[key], dict):
-            merged[key] = {**defaults[key], **fields[key]}
-    head = sendable({key: value for key, value in merged.items() if value is not None})
-    return f'{head[:-1]},"{name}":[{",".join(items)}]}}'
-
-
-def content_of(result: Result, part: Callable[[str | Image], Item]) -> str | list[Item]:
-    """A result as plain text if it can be, or else as parts."""
-    if not result.images and not result.parts:
-        return result.text
-    return parts_of(result.text, result, part)
-
-
-def parts_of(text: str, result: Result, part: Callable[[str | Image], Item]) -> list[Item]:
-    """`text`, unless it is blank, and then the result's images and parts."""
-    return [*([part(text)] if text.strip() else ()), *map(part, result.images), *result.parts]
-
-
-def expect(value: object, kind: type[T]) -> T:
-    """`value`, which a well-formed frame makes a `kind`."""
-    if not isinstance(value, kind):
-        raise TypeError(f"expected {kind.__name__}, not {type(value).__name__}")
-    return value
-
-
-def count(usage: object, *path: str) -> int:
-    """The token count at `path`. One that is missing or odd is 0, and costs no answer."""
-    for key in path:
-        usage = usage.get(key) if isinstance(usage, dict) else None
-    return usage if isinstance(usage, int) else 0
+        """Returns the items that answer one response's calls."""
+        answers = []
+        for call, result in results:
+            plain = not result.images and not result.parts
+            content = result.text if plain else self.parts(result.text, result)
+            answers.append(self.pairing.result(call.kind, call.id, content, result.is_error))
+        return self.pairing.enclose(answers, [])

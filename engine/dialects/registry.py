@@ -1,9 +1,22 @@
 """The dialects, by name."""
 
-from turnfold.engine.dialects.anthropic import wire as anthropic
-from turnfold.engine.dialects.chat import wire as chat
-from turnfold.engine.dialects.protocol import Wire
-from turnfold.engine.dialects.responses import wire as responses
-from turnfold.engine.settings import DialectName
+from turnfold.engine.dialects.protocol import Dialect
+from turnfold.engine.errors import UsageError
 
-WIRES: dict[DialectName, Wire] = {"responses": responses, "chat": chat, "anthropic": anthropic}
+DIALECTS: dict[str, Dialect] = {}
+
+PLAINEST = "chat"
+"""The dialect in which a history that fits several is read."""
+
+
+def register(dialect: Dialect) -> None:
+    """Makes a dialect known to sessions, transports, repair and the command line."""
+    DIALECTS[dialect.name] = dialect
+
+
+def dialect_named(name: str) -> Dialect:
+    """Returns the dialect with this name, or raises `UsageError`."""
+    if isinstance(name, str) and name in DIALECTS:
+        return DIALECTS[name]
+    *others, last = map(repr, DIALECTS)
+    raise UsageError(f"unknown dialect {name!r}: use {', '.join(others)} or {last}")

@@ -26,11 +26,11 @@ class History(Sequence[Item]):
     """The length of all the texts together."""
 
     def plus(self, items: Iterable[Item]) -> "History":
-        """This history with `items` at its end."""
+        """Returns this history with `items` at its end."""
         return self.plus_texts([sendable(item) for item in items])
 
     def plus_texts(self, texts: Sequence[str]) -> "History":
-        """Like `plus`, for items that are JSON already."""
+        """Returns this history with more items, which are JSON already."""
         return History(self.texts.plus(texts), self.size + sum(map(len, texts)))
 
     @overload

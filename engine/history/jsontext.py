@@ -1,9 +1,8 @@
-"""JSON in and out, with one nesting limit that does not depend on the caller's stack."""
+"""Reads and writes JSON, with one nesting limit that does not depend on the caller's stack."""
 
 import json
 import re
-from json.scanner import make_scanner
-from typing import Any, cast
+from typing import Any
 
 from turnfold.engine.errors import UsageError
 
@@ -13,19 +12,17 @@ MAX_DEPTH = 200
 dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 strict_dump = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
-scan = make_scanner(cast(Any, json.JSONDecoder()))
-"""Parses the value at a position, and says where it ends. It has none of the checks of `parse`."""
+
+_decode = json.JSONDecoder().raw_decode
 
 _TOO_DEEP = f"JSON is nested more than {MAX_DEPTH} levels deep"
 
 
 def parse(text: str, max_depth: int = MAX_DEPTH) -> Any:
-    """Like `json.loads`, but nesting past the limit is a `ValueError` too."""
+    """Parses JSON. Nesting past the limit is a `ValueError`, as bad syntax is."""
     text = text.strip(" \t\r\n")
     try:
-        value, end = scan(text, 0)
-    except StopIteration as stop:
-        raise json.JSONDecodeError("Expecting value", text, stop.value) from None
+        value, end = _decode(text)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     if end != len(text):
@@ -36,7 +33,7 @@ def parse(text: str, max_depth: int = MAX_DEPTH) -> Any:
 
 
 def check_depth(value: object, max_depth: int = MAX_DEPTH) -> None:
-    """Raise `ValueError` if `value` nests past the limit, as one that holds itself does."""
+    """Raises `ValueError` if `value` nests past the limit, as one that holds itself does."""
     level: list[Any] = [[value]]
     for _ in range(max_depth + 1):
         inner = {
@@ -56,7 +53,7 @@ _ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)")
 
 
 def sendable(value: object) -> str:
-    """JSON that every provider parses: NaN is null, and a lone surrogate is spelled out."""
+    """Returns JSON that every provider parses: NaN is null, and a lone surrogate is spelled out."""
     try:
         text = strict_dump(value)
     except ValueError:
@@ -67,7 +64,7 @@ def sendable(value: object) -> str:
 
 
 def plain(value: object, what: str) -> Any:
-    """A private copy of `value` that is certain to be JSON."""
+    """Returns a private copy of `value` that is certain to be JSON."""
     try:
         check_depth(value)
         return parse(strict_dump(value))

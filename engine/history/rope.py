@@ -17,7 +17,7 @@ class Rope:
     tail: tuple[str, ...] = ()
 
     def plus(self, texts: Iterable[str]) -> "Rope":
-        """This rope with `texts` at its end."""
+        """Returns this rope with `texts` at its end."""
         tail = (*self.tail, *texts)
         if len(tail) < _CHUNK:
             return Rope(self.chunks, tail)
@@ -26,7 +26,7 @@ class Rope:
         return Rope((*self.chunks, *filled), tail[full:])
 
     def since(self, start: int) -> list[str]:
-        """The texts from position `start` on, found without walking those before."""
+        """Returns the texts from position `start` on, found without walking those before."""
         skipped = min(start // _CHUNK, len(self.chunks))
         return list(chain(*self.chunks[skipped:], self.tail))[start - skipped * _CHUNK :]
 
@@ -55,7 +55,7 @@ class Text:
     tail: str = ""
 
     def plus(self, more: str) -> "Text":
-        """This text with `more` at its end."""
+        """Returns this text with `more` at its end."""
         tail = self.tail + more
         if len(tail) < _BLOCK:
             return Text(self.blocks, tail)

@@ -11,7 +11,7 @@ from attrs import Factory, define, evolve
 
 from turnfold.engine import events
 from turnfold.engine.close import Close
-from turnfold.engine.dialects.registry import WIRES
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.events import Event
 from turnfold.engine.history.items import History, Item
 from turnfold.engine.history.jsontext import dump, parse
@@ -39,19 +39,21 @@ class Exchange:
     """What a request that chains on this response leaves out: so many items of this history."""
 
     def expected(self) -> Item | None:
-        """The request, as `comparable` gives it. `None` stands for any."""
+        """Returns the request, as `comparable` gives it. `None` stands for any."""
         state, event = self.sending.before, self.sending.event
         if isinstance(event, events.SteerSent):
             return comparable(self.sending.sent(), [])
         if not isinstance(event, events.RequestSent):
             return None
         settings, extra = state.settings, {"generate": False} if event.warm_up else {}
-        text = WIRES[settings.dialect].request(settings, settings.route, state.history.texts, extra)
+        text = dialect_named(settings.dialect).request(
+            settings, settings.route, state.history.texts, extra
+        )
         return comparable(text, [])
 
 
 def comparable(request: str, remembered: list[Item]) -> Item:
-    """A request as the model sees it, whichever link it took and whatever it chained on."""
+    """Returns a request as the model sees it, whichever link it took and whatever it chained on."""
     body: Item = parse(request, max_depth=1000)
     if body.get("type") == "response.steer":
         return {"steer": body["input"]}
@@ -61,7 +63,7 @@ def comparable(request: str, remembered: list[Item]) -> Item:
 
 
 def exchanges(log: Iterable[Event]) -> list[Exchange]:
-    """The exchanges of a whole log, in order."""
+    """Returns the exchanges of a whole log, in order."""
     found: list[Exchange] = []
     for moment in _frame_by_frame(log):
         before, event, after = moment.before, moment.event, moment.after
@@ -79,7 +81,7 @@ def exchanges(log: Iterable[Event]) -> list[Exchange]:
 
 
 def error_frame(failure: Failure, *, retry: bool | None) -> str:
-    """An error that every dialect reads, and that is retried at once, never, or by its kind."""
+    """Makes an error that every dialect reads, to be retried at once, never, or by its kind."""
     hints = {} if retry is None else {"x-should-retry": dump(retry)}
     error = {
         name: getattr(failure, name) for name in ("message", "type", "code", "param", "status")
@@ -93,7 +95,7 @@ START_OVER = error_frame(Failure("the recording was interrupted here"), retry=Tr
 
 
 def _frame_by_frame(log: Iterable[Event]) -> Iterator[Moment]:
-    """Frames that came together are parted, to tell the one that failed from those before it."""
+    """Yields a moment for each frame, to tell the one that failed from those before it."""
     state = State()
     for event in log:
         if not isinstance(event, events.Received) or not event.frames:
@@ -117,7 +119,7 @@ def _heard(exchange: Exchange, moment: Moment, frames: Iterable[str]) -> None:
 
 
 def _leave_out(found: list[Exchange]) -> None:
-    """Forget the last attempt. One that the client will steer again must be played, and fail."""
+    """Forgets the last attempt. One that the client will steer again must be played, and fail."""
     if isinstance(found[-1].sending.event, events.SteerSent):
         found[-1].frames.append(START_OVER)
         found[-1].unfinished = False

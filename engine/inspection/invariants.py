@@ -1,6 +1,7 @@
 """Promises that every log keeps, checked without asking `decide`, which could itself be wrong."""
 
 from turnfold.engine import events, pairing
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.events import Event
 from turnfold.engine.history.items import History
 from turnfold.engine.settings import DialectName
@@ -23,7 +24,7 @@ class Invariants:
         self._sound = History()
 
     def broken_by(self, state: State, event: Event) -> str | None:
-        """The promise that `event` breaks by following `state`, if any."""
+        """Returns the promise that `event` breaks by following `state`, if any."""
         if event.seq != state.seq + 1:
             return f"event {event.seq} stands in its place"
         if isinstance(event, events.Started) != (event.seq == 1):
@@ -69,16 +70,16 @@ class Invariants:
 
 
 def _extends(history: History, earlier: History) -> bool:
-    """A history that grows keeps its texts, and one that is rewritten gets new ones throughout."""
+    """Says whether a history has only grown: then it keeps the very same text objects."""
     last = len(earlier) - 1
     return 0 <= last < len(history) and history.texts[last] is earlier.texts[last]
 
 
 def _unpaired(history: History, start: int, dialect: DialectName) -> str | None:
     repaired = pairing.repair(history[start:], dialect)
+    adjacent = not dialect_named(dialect).pairs_at_any_distance
     for change in repaired.changes:
-        # Responses pairs a call with its result at any distance.
-        misplaced = change.fault == "misplaced_result" and dialect != "responses"
+        misplaced = change.fault == "misplaced_result" and adjacent
         if misplaced or change.fault in _UNPAIRED:
             return f"the request is unsound: in item {change.position}, {change.problem}"
     if repaired.pending:

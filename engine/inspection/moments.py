@@ -1,13 +1,12 @@
-"""A log as a sequence of changes, for those who look back on it."""
+"""A log as a sequence of events, each with the states before and after it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from attrs import frozen
 
 from turnfold.engine.errors import LogDamaged
-from turnfold.engine.events import Event, RequestSent, SteerSent
+from turnfold.engine.events import Event, Remedy, RequestSent, SteerSent
 from turnfold.engine.policy import requests
-from turnfold.engine.policy.remedies import Remedy
 from turnfold.engine.reducer import advance
 from turnfold.engine.results import Failure
 from turnfold.engine.state import State
@@ -45,7 +44,7 @@ class Moment:
         return rewrites and self.after.history != self.before.history
 
     def sent(self) -> str:
-        """The exact text that this `RequestSent` or `SteerSent` stands for."""
+        """Returns the exact text that this `RequestSent` or `SteerSent` stands for."""
         state, event = self.before, self.event
         assert isinstance(event, (RequestSent, SteerSent))
         command = None
@@ -62,7 +61,7 @@ class Moment:
 
 
 def moments(events: Iterable[Event]) -> Iterator[Moment]:
-    """Each event of a whole log in its setting, as soon as it comes."""
+    """Yields the moment of each event of a whole log, as soon as the event comes."""
     state = State()
     for event in events:
         before, (state, updates) = state, advance(state, event)

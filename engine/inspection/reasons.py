@@ -1,9 +1,8 @@
 """Why the engine decided as it did, in words."""
 
-from turnfold.engine.events import CloseReason, Dialing, Ending, HangUpReason, RequestSent
+from turnfold.engine.events import CloseReason, Dialing, Ending, HangUpReason, Remedy, RequestSent
 from turnfold.engine.inspection.moments import Moment
 from turnfold.engine.policy.recovery import TIMEOUTS
-from turnfold.engine.policy.remedies import Remedy
 from turnfold.engine.state import Call, State
 
 FOR_HANGING_UP: dict[HangUpReason, str] = {
@@ -42,7 +41,7 @@ _REMEDIES: dict[Remedy, str] = {
 
 
 def for_dialing(state: State, event: Dialing) -> str:
-    """Why a connection was opened, and by that route."""
+    """Says why a connection was opened, and by that route."""
     if event.route != state.settings.route:
         return _REMEDIES["use_http"]
     if state.connection.retry_at is not None:
@@ -52,7 +51,7 @@ def for_dialing(state: State, event: Dialing) -> str:
 
 
 def for_sending(state: State, event: RequestSent) -> str:
-    """Why a request holds the items that it does."""
+    """Says why a request holds the items that it does."""
     if event.parent:
         return f"this socket remembers the rest as {event.parent}"
     if state.connection.route == "http":
@@ -61,19 +60,19 @@ def for_sending(state: State, event: RequestSent) -> str:
 
 
 def for_running(call: Call) -> str:
-    """Why a tool may run."""
+    """Says why a tool may run."""
     if call.status == "unknown":
         return "its outcome was unknown, and it is idempotent"
     return "the host approved it" if call.approved else "the model called it in a finished response"
 
 
 def for_ending(after: State, status: Ending) -> str:
-    """Why a turn is over."""
+    """Says why a turn is over."""
     return _FOR_ENDING.get(status) or str(after.turn.failure)
 
 
 def after_failure(moment: Moment) -> str:
-    """What the engine chose to do about a failure."""
+    """Returns what the engine chose to do about a failure."""
     state, connection = moment.after, moment.after.connection
     if moment.remedy:
         return _REMEDIES[moment.remedy]

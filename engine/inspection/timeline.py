@@ -53,19 +53,19 @@ _Line: TypeAlias = tuple[Kind, str, str, str]
 
 
 def timeline(log: Iterable[Event]) -> Iterator[Entry]:
-    """The entries of a whole log, each as soon as its event comes."""
+    """Returns the entries of a whole log, each as soon as its event comes."""
     for moment in moments(log):
         yield from entries(moment)
 
 
 def entries(moment: Moment) -> list[Entry]:
-    """The entries of one event."""
+    """Returns the entries of one event."""
     lines = (*_of_host(moment), *_of_link(moment), *_of_calls(moment), *_of_outcome(moment))
     return [Entry(moment.event.seq, moment.event.at, *line) for line in lines]
 
 
 def text_of(item: Item) -> str:
-    """What a message says. An item or a part that is not plain text is given as JSON."""
+    """Returns what a message says. An item or a part that is not plain text is given as JSON."""
     content = item.get("content") or item.get("output")
     if not isinstance(content, (str, list)) or item.get("tool_calls"):
         return dump(item)

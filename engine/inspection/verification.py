@@ -1,4 +1,4 @@
-"""Deciding again at each event of a log, to see whether the engine would do the same today."""
+"""Checks a log by deciding again at each event."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ class Divergence:
 
 
 def verify(events: Iterable[Event], *, retry: RetryPolicy | None = None) -> Divergence | None:
-    """The first divergence in a whole log, or `None` if there is none.
+    """Returns the first divergence in a whole log, or `None` if there is none.
 
     Each intent must be the one that `decide` gives, none that is due may be missing, and the
     invariants must hold. With `retry`, the first thing that this policy would have done
@@ -49,7 +49,7 @@ def verify(events: Iterable[Event], *, retry: RetryPolicy | None = None) -> Dive
 
 
 def _undecided(state: State, event: Event, due: deque[Intent]) -> str | None:
-    """How `event` departs from the decisions. `due` holds the rest of the latest batch of them."""
+    """Says how `event` departs from the decisions. `due` holds those that have yet to come."""
     if isinstance(event, (Resumed, Forked)):  # a crash or a fork can cut a batch anywhere
         due.clear()
         return None
@@ -67,7 +67,7 @@ def _undecided(state: State, event: Event, due: deque[Intent]) -> str | None:
 
 
 def _spelled(event: Event) -> str:
-    """An intent in full, and a fact, which may be huge, by its name."""
+    """Returns an intent in full, and a fact, which may be huge, by its name."""
     name = type(event).__name__
     if not isinstance(event, Intent):
         return name
@@ -76,7 +76,7 @@ def _spelled(event: Event) -> str:
 
 
 def _otherwise(before: State, event: Event, after: State, retry: RetryPolicy) -> str | None:
-    """A policy acts only through the retry that a failure books, so that is all to compare."""
+    """Says how another retry policy would have treated this event, if it would differ."""
     other = reduce(evolve(before, settings=evolve(before.settings, retry=retry)), event)
     if other.connection.retry_at == after.connection.retry_at:
         return None

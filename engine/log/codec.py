@@ -1,7 +1,6 @@
 """Events as the records that stores keep: one line of ASCII JSON each, with a checksum."""
 
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -10,11 +9,11 @@ from typing import Any
 from cattrs import Converter
 
 from turnfold.engine import events
-from turnfold.engine.checksum import SEAL_LENGTH, is_whole, seal
+from turnfold.engine.checksum import is_whole, seal
 from turnfold.engine.errors import FormatTooNew, LogDamaged
-from turnfold.engine.events import FORMAT, Event, Received
+from turnfold.engine.events import FORMAT, Event
 from turnfold.engine.history.items import History, Item
-from turnfold.engine.history.jsontext import MAX_DEPTH, dump, parse, scan
+from turnfold.engine.history.jsontext import MAX_DEPTH, dump, parse
 from turnfold.engine.history.rope import Rope
 
 EVENT_TYPES: dict[str, type[Event]] = {
@@ -26,16 +25,9 @@ EVENT_TYPES: dict[str, type[Event]] = {
 # A record wraps a few levels of its own around data that may use the whole limit.
 _RECORD_DEPTH = MAX_DEPTH + 10
 
-_COUNT = "[1-9][0-9]{0,15}"
-USUAL_HEAD = rf'{{"seq":({_COUNT}),"at":({_COUNT}\.[0-9]+),"type":'
-"""A pattern for how `encode` begins a record, up to its type. It captures the number and time."""
-
-# Nearly every record begins like this, and then needs no dict, cattrs or depth check.
-_RECEIVED = re.compile(f'{USUAL_HEAD}"Received","attempt":({_COUNT}),"frames":')
-
 
 def _number(value: Any, _: object) -> Any:
-    """A number as it was written, so that 300 stays 300."""
+    """Returns a number as it was written, so that 300 stays 300."""
     if not math.isfinite(value):
         raise ValueError(f"{value} is not a finite number")
     return value
@@ -62,28 +54,23 @@ converter.register_structure_hook_func(lambda kind: kind == tuple[str, ...], _te
 
 
 def to_data(event: Event) -> Item:
-    """The event as plain data, with its class under "type"."""
+    """Returns the event as plain data, with its class under "type"."""
     name = type(event).__name__
     return {"seq": event.seq, "at": event.at, "type": name, **_writer(name)(event)}
 
 
 def encode(event: Event) -> str:
-    """The record of an event."""
+    """Returns the record of an event."""
     return seal(dump(to_data(event)))
 
 
 def decode(record: str) -> Event:
-    """The event in a record. Raises `LogDamaged` or `FormatTooNew`."""
+    """Returns the event in a record. Raises `LogDamaged` or `FormatTooNew`."""
     if not is_whole(record):
         with suppress(ValueError, AttributeError):
             _check_format(parse(record, _RECORD_DEPTH))
         raise LogDamaged("its checksum does not match: it was cut off or altered")
     try:
-        if head := _RECEIVED.match(record):
-            frames, end = scan(record, head.end())
-            if end + SEAL_LENGTH == len(record):
-                seq, at, attempt = head.groups()
-                return Received(int(attempt), _texts(frames), seq=int(seq), at=float(at))
         data = parse(record, _RECORD_DEPTH)
         _check_format(data)
         return _reader(data["type"])(data, None)
@@ -94,7 +81,7 @@ def decode(record: str) -> Event:
 
 
 def decode_log(records: Iterable[str], session: str, after: int = 0) -> Iterator[Event]:
-    """The events in a session's records, which must count up from `after`."""
+    """Returns the events in a session's records, which must count up from `after`."""
     for number, record in enumerate(records, after + 1):
         try:
             event = decode(record)

@@ -14,14 +14,14 @@ _VERSION = "turnfold-state-1"
 
 
 def freeze(state: State) -> str:
-    """A line with the checksum, one with the state, and one for each item of the history."""
+    """Returns the state as text: a checksum, the state, and a line for each history item."""
     rest = converter.unstructure(revise(state, history=History()))
     content = "\n".join([dump(rest), *state.history.texts])
     return f"{_header(content.encode())}\n{content}"
 
 
 def thaw(data: str) -> State | None:
-    """The frozen state, or `None` if the text is damaged or from another release."""
+    """Returns the frozen state, or `None` if the text is damaged or from another release."""
     header, *lines = data.split("\n")
     if not data.isascii() or header != _header(memoryview(data.encode())[len(header) + 1 :]):
         return None

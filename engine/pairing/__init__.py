@@ -4,7 +4,6 @@ from turnfold.engine.pairing.changes import Change, Fault
 from turnfold.engine.pairing.histories import (
     Repaired,
     admit,
-    answer,
     check,
     pending_calls,
     repair,
@@ -22,7 +21,6 @@ __all__ = [
     "Repaired",
     "ToolCall",
     "admit",
-    "answer",
     "check",
     "detect",
     "pending_calls",

@@ -1,17 +1,17 @@
-"""Checking and repairing a whole history."""
+"""Checks and repairs whole histories, and the items of one response."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from operator import attrgetter
 
 from attrs import frozen
 
+from turnfold.engine.dialects.registry import PLAINEST, dialect_named
 from turnfold.engine.errors import TranscriptError
 from turnfold.engine.history.items import Item
 from turnfold.engine.pairing.changes import Change
 from turnfold.engine.pairing.ledger import Ledger
-from turnfold.engine.pairing.rules import rules_for
 from turnfold.engine.pairing.settling import settle
-from turnfold.engine.pairing.validation import survey
+from turnfold.engine.pairing.validation import validated
 from turnfold.engine.results import ToolCall
 from turnfold.engine.settings import DialectName
 
@@ -37,7 +37,7 @@ def repair(
     chained: bool = False,
     stored: bool = True,
 ) -> Repaired:
-    """Put each tool result behind its call, and mend what else would get a request refused.
+    """Puts each tool result behind its call, and mends what else would get a request refused.
 
     `messages` holds dicts or the official SDKs' objects, and is never altered. Two facts about a
     Responses request cannot be seen in its items. `chained` says that it has a
@@ -45,10 +45,10 @@ def repair(
     `stored=False` says that it has `store: false`, so reasoning needs its encrypted content.
     """
     if dialect is not None:
-        rules_for(dialect)
-    items, dialect = survey(messages, dialect)
-    dialect = dialect or "chat"
-    rules = rules_for(dialect)
+        dialect_named(dialect)
+    items, dialect = validated(messages, dialect)
+    dialect = dialect or PLAINEST
+    rules = dialect_named(dialect).pairing
     ledger = Ledger(chained=chained, stored=stored)
     try:
         rules.scan(items, ledger)
@@ -74,34 +74,25 @@ def check(
     chained: bool = False,
     stored: bool = True,
 ) -> tuple[Change, ...]:
-    """The changes that `repair` would make: none for a sound history."""
+    """Returns the changes that `repair` would make: none for a sound history."""
     return repair(messages, dialect, chained=chained, stored=stored).changes
 
 
 def pending_calls(messages: Iterable[object], dialect: DialectName) -> tuple[ToolCall, ...]:
-    """The calls at the end of a repaired history that are still to be answered."""
+    """Returns the calls at the end of a repaired history that are still to be answered."""
     return repair(messages, dialect).pending
 
 
 def admit(output: list[Item], dialect: DialectName) -> tuple[list[Item], tuple[ToolCall, ...]]:
-    """The items of one response that are safe to keep, and the calls for the client to run.
+    """Returns the items of one response that are safe to keep, and the calls for the client to run.
 
     Sound items come back as the same objects. Only what would get a later request refused by the
     same provider is mended, and each `ToolCall` keeps the arguments as the model wrote them.
     Raises `TranscriptError` for what is not an item at all.
     """
-    return rules_for(dialect).admit(survey(output, dialect)[0])
-
-
-def answer(
-    results: Sequence[tuple[ToolCall, str | list[Item], bool]], dialect: DialectName
-) -> list[Item]:
-    """The items that answer calls, from each call, its content and whether that is an error."""
-    rules = rules_for(dialect)
-    answers = [rules.result(call.kind, call.id, said, failed) for call, said, failed in results]
-    return rules.enclose(answers, [])
+    return dialect_named(dialect).pairing.admit(validated(output, dialect)[0])
 
 
 def without_reasoning(messages: Iterable[object], dialect: DialectName) -> list[Item]:
-    """A history without reasoning items or thinking blocks, for a provider that refuses them."""
-    return rules_for(dialect).without_reasoning(survey(messages, dialect)[0])
+    """Removes reasoning items and thinking blocks, for a provider that refuses them."""
+    return dialect_named(dialect).pairing.without_reasoning(validated(messages, dialect)[0])

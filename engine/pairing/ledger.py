@@ -69,11 +69,11 @@ class Ledger:
         self._serial = 0
 
     def note(self, fault: Fault, position: int, key: str = "", removed: Any = None) -> None:
-        """Report a change."""
+        """Reports a change."""
         self.changes.append(Change(fault, position, key or None, removed))
 
     def open_block(self) -> Block:
-        """Begin a group of calls."""
+        """Begins a group of calls."""
         block = Block()
         self.blocks.append(block)
         return block
@@ -81,7 +81,7 @@ class Ledger:
     def call(
         self, item: Item, position: int, key: str, block: Block, scope: IdScope, well_formed: object
     ) -> Call:
-        """Record a call. Its `id` differs from `key` if it needs a new one."""
+        """Records a call. Its `id` differs from `key` if it needs a new one."""
         earlier = self._latest.get(key)
         call = self._latest[key] = Call(item, position, key, block, earlier)
         block.calls.append(call)
@@ -103,7 +103,7 @@ class Ledger:
         return call
 
     def result(self, item: Item, position: int, key: str, behind: Block | None) -> Call | None:
-        """Record a result, and return its call if that was waiting for one."""
+        """Records a result, and returns its call if that was waiting for one."""
         call = self._latest.get(key)
         if self._namesakes and (queue := self._namesakes.get(key)):
             call = queue.popleft()
@@ -120,12 +120,12 @@ class Ledger:
         return call
 
     def running_call(self, key: str) -> Call | None:
-        """The long-running call that a result with this id would belong to."""
+        """Returns the long-running call that a result with this id would belong to."""
         call = self._latest.get(key)
         return call if call and call.running and not self._namesakes.get(key) else None
 
     def late_result(self, item: Item, call: Call | None, behind: Block | None) -> None:
-        """Record a result that may stay where it is."""
+        """Records a result that may stay where it is."""
         if call is not None:
             call.late = call.late or []
             call.late.append(item)
@@ -134,11 +134,11 @@ class Ledger:
             behind.guests.append(item)
 
     def knows(self, key: str) -> bool:
-        """Whether a call with this id has been seen."""
+        """Says whether a call with this id has been seen."""
         return key in self._latest
 
     def close(self) -> None:
-        """Part blocks from their calls, so that both are freed without the cycle collector."""
+        """Unlinks blocks from their calls, so that both are freed without the cycle collector."""
         for block in self.blocks:
             block.calls.clear()
 

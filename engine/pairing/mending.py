@@ -1,4 +1,4 @@
-"""Mending one call. Offline repair reports what these do, and a live session does it silently."""
+"""Mends the values inside one call or result, alike in every dialect."""
 
 import json
 import re
@@ -15,11 +15,11 @@ Note: TypeAlias = Callable[[Fault, int, str, Any], None]
 
 
 def ignore(fault: Fault, position: int, key: str, removed: Any) -> None:
-    """The `Note` that reports nothing."""
+    """Reports nothing. A live session mends its calls silently."""
 
 
 def named(call: Item, position: int, key: str, note: Note) -> Item:
-    """The call, with a name even if its stream was cut before it had one."""
+    """Returns the call, with a name even if its stream was cut before it had one."""
     name = call.get("name")
     if name and isinstance(name, str):
         return call
@@ -28,7 +28,7 @@ def named(call: Item, position: int, key: str, note: Note) -> Item:
 
 
 def mend_function(call: Item, position: int, key: str, note: Note) -> Item:
-    """The call, with a name and with `arguments` that are JSON text."""
+    """Returns the call, with a name and with `arguments` that are JSON text."""
     arguments = call.get("arguments")
     if not is_json(arguments):
         note("bad_arguments", position, key, arguments)
@@ -47,7 +47,7 @@ class CallIds:
         self._taken: set[str] = set()
 
     def claim(self, given: object) -> str:
-        """The given id, or a new one if it is missing or taken."""
+        """Returns the given id, or a new one if it is missing or taken."""
         if not given or not isinstance(given, str) or given in self._taken:
             # Earlier responses are not in view, so a digest keeps clear of the ids made for them.
             self._stem = self._stem or f"call_{crc32(ascii(self._output).encode()):08x}"
@@ -60,7 +60,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def as_text(value: object) -> str:
-    """A string as it is, nothing for `None`, and anything else as JSON."""
+    """Returns a string as it is, nothing for `None`, and anything else as JSON."""
     if isinstance(value, str):
         return value
     if value is None:
@@ -72,12 +72,12 @@ def as_text(value: object) -> str:
 
 
 def without(item: Item, *keys: str) -> Item:
-    """A copy of `item` that lacks these keys."""
+    """Returns a copy of `item` that lacks these keys."""
     return {key: value for key, value in item.items() if key not in keys}
 
 
 def is_json(arguments: object) -> bool:
-    """Whether this is text that a provider can parse."""
+    """Says whether this is text that a provider can parse."""
     if not isinstance(arguments, str):
         return False
     try:
@@ -88,7 +88,7 @@ def is_json(arguments: object) -> bool:
 
 
 def as_object(arguments: object) -> Item:
-    """Arguments as an object. Unreadable ones are kept whole, since a guess could do harm."""
+    """Returns arguments as an object. Unreadable ones are kept whole, as a guess may do harm."""
     text = as_text(arguments)
     if not text.strip():
         return {}
@@ -97,7 +97,7 @@ def as_object(arguments: object) -> Item:
 
 
 def joined(contents: list[Any], text_type: str) -> str | list[Any]:
-    """Several results' contents as one: text if all are text, and content parts otherwise."""
+    """Joins several results' contents: as text if all are text, and else as content parts."""
     pieces = [piece if isinstance(piece, list) else as_text(piece) for piece in contents if piece]
     texts = [piece for piece in pieces if isinstance(piece, str)]
     if len(texts) == len(pieces):
@@ -134,7 +134,7 @@ _LONGEST = 300
 
 
 def is_placeholder(content: object) -> bool:
-    """Whether a result's content is what this or another repair writes for a lost result."""
+    """Says whether a result's content is what this or another repair writes for a lost result."""
     if isinstance(content, list) and len(content) == 1 and isinstance(content[0], dict):
         content = content[0].get("text")
     return (

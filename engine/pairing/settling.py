@@ -1,4 +1,4 @@
-"""The second half of repair: with the whole history seen, rewrite the blocks that need it."""
+"""The second half of repair: with the whole history seen, it rewrites the blocks that need it."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -10,7 +10,7 @@ from turnfold.engine.pairing.rules import Rules
 
 
 def settle(ledger: Ledger, rules: Rules) -> tuple[list[Item], list[Block]]:
-    """The repaired history, and the blocks at its end whose calls may still be answered."""
+    """Returns the repaired history, and the blocks at its end whose calls may still be answered."""
     if ledger.strays:
         place_strays(ledger, rules)
     pending = list(_pending_blocks(ledger, rules))[::-1]
@@ -35,7 +35,7 @@ def settle(ledger: Ledger, rules: Rules) -> tuple[list[Item], list[Block]]:
 
 
 def _pending_blocks(ledger: Ledger, rules: Rules) -> Iterator[Block]:
-    """The last block if nothing follows it, or all of a last response that has no results yet."""
+    """Yields the last block if nothing follows it, or all those of an unanswered last response."""
     edge = len(ledger.kept)
     for block in reversed(ledger.blocks):
         last = block is ledger.blocks[-1]
@@ -50,7 +50,7 @@ def _pending_blocks(ledger: Ledger, rules: Rules) -> Iterator[Block]:
 
 
 def _results(block: Block, moved_past: bool, ledger: Ledger, rules: Rules) -> list[Item]:
-    """All that belongs directly behind a block, its own results first and in call order."""
+    """Returns all that belongs directly behind a block, its own results first and in call order."""
     results = []
     for call in block.calls:
         if len(call.results) == 1:
@@ -78,7 +78,7 @@ def _adopt(result: Result, call: Call, ledger: Ledger, rules: Rules) -> Item:
 
 
 def _reconcile(call: Call, ledger: Ledger, rules: Rules) -> Item:
-    """One result out of several: copies and placeholders go, and what is left is merged."""
+    """Returns one result out of several: copies and placeholders go, and what is left is merged."""
     seen = {as_text(rules.content(item)) for item in call.late or ()}
     distinct: list[Result] = []
     for result in call.results:
@@ -111,7 +111,11 @@ def _reconcile(call: Call, ledger: Ledger, rules: Rules) -> Item:
 
 
 def place_strays(ledger: Ledger, rules: Rules) -> None:
-    """Give each stray to a call, or report it as an orphan."""
+    """Gives each result that came too early, too late or twice to a call, or reports an orphan.
+
+    Ids are reused across turns, so a result goes only to a near neighbour. A result on the wrong
+    call misleads the model more than a placeholder does.
+    """
     finder = _Finder(ledger, rules)
     for result, before in ledger.strays:
         item, position, key, behind = result
@@ -145,7 +149,7 @@ class _Finder:
                     self._next[call.earlier] = call
 
     def among_namesakes(self, result: Result, before: Call) -> Call:
-        """The call for a result that follows an answered call of its id."""
+        """Returns the call for a result that follows an answered call of its id."""
         said = self._content(result[0])
         if self._vacant(before) or said == self._content(before.results[0][0]):
             return before
@@ -157,7 +161,7 @@ class _Finder:
         return before.earlier if before.earlier and self._vacant(before.earlier) else before
 
     def ahead(self, result: Result) -> Call | None:
-        """The call for a result that follows no call of its id."""
+        """Returns the call for a result that follows no call of its id."""
         item, _, key, behind = result
         if behind is not None and (call := self._by_position(behind, key)):
             return call
@@ -167,7 +171,7 @@ class _Finder:
         return call if self._content(item) == self._content(call.results[0][0]) else None
 
     def _by_position(self, block: Block, key: str) -> Call | None:
-        """Where the result or the call has no id, the first call that is still unanswered."""
+        """Returns the first unanswered call, for a result or a call that has no id."""
         if key in self._first and key:
             return None
         calls = (call for call in block.calls if not (call.results or (key and call.key)))

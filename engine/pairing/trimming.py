@@ -1,12 +1,13 @@
-"""Cutting a history to a budget without breaking it."""
+"""Cuts a history to a budget without breaking it."""
 
 from collections.abc import Callable, Iterable
 from itertools import accumulate, takewhile
 
+from turnfold.engine.dialects.registry import dialect_named
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.items import Item
 from turnfold.engine.pairing.histories import repair
-from turnfold.engine.pairing.rules import Rules, rules_for
+from turnfold.engine.pairing.rules import Rules
 from turnfold.engine.settings import DialectName
 
 
@@ -16,7 +17,7 @@ def trim(
     measure: Callable[[Item], float] = lambda message: 1,
     dialect: DialectName | None = None,
 ) -> list[Item]:
-    """Repair a history, then drop its oldest part until the rest measures at most `budget`.
+    """Repairs a history, then drops its oldest part until the rest measures at most `budget`.
 
     Leading system and developer messages stay, and whole turns go first. If the last turn alone is
     too large, its prompt stays with as many of its latest steps as fit. No call is parted from its
@@ -32,7 +33,7 @@ def trim(
     least = size_from[0]
     head = list(takewhile(lambda m: m.get("role") in ("system", "developer"), history))
     head_size = sum(sizes[: len(head)])
-    for prompt, cut in _cuts(history, len(head), rules_for(repaired.dialect)):
+    for prompt, cut in _cuts(history, len(head), dialect_named(repaired.dialect).pairing):
         size = head_size + sum(sizes[prompt]) + size_from[cut]
         if size <= budget:
             return head + history[prompt] + history[cut:]
@@ -44,7 +45,7 @@ def trim(
 
 
 def _cuts(history: list[Item], start: int, rules: Rules) -> list[tuple[slice, int]]:
-    """Where the history may resume, keeping most first, each with the prompt to put before it."""
+    """Lists where the history may be cut, longest rest first, each with the prompt to keep."""
     needs = _earliest_needed(history, rules)
     needs_from = [*accumulate(reversed(needs), min)][::-1]
     turns: list[tuple[slice, int]] = []
@@ -64,7 +65,7 @@ def _cuts(history: list[Item], start: int, rules: Rules) -> list[tuple[slice, in
 
 
 def _earliest_needed(history: list[Item], rules: Rules) -> list[int]:
-    """For each message, the index of the earliest one that it cannot be sent without."""
+    """Finds, for each message, the earliest one that it cannot be sent without."""
     introduced: dict[str, int] = {}
     needs = []
     for index, message in enumerate(history):

@@ -1,8 +1,9 @@
-"""A first look at a message list: is it one, and in which dialect?"""
+"""Checks that a value is a list of messages, and detects its dialect."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from turnfold.engine.dialects.registry import DIALECTS
 from turnfold.engine.errors import TranscriptError
 from turnfold.engine.history.items import Item
 from turnfold.engine.settings import DialectName
@@ -20,41 +21,15 @@ class BadMessage(TranscriptError):
         return f"message {self.position}: {self.cause}"
 
 
-# Roles and content types that only one dialect has. Any item type but "message" is Responses.
-_PROOF: dict[str, DialectName] = {
-    "tool": "chat",
-    "tool_calls": "chat",
-    "tool_use": "anthropic",
-    "tool_result": "anthropic",
-    "server_tool_use": "anthropic",
-    "redacted_thinking": "anthropic",
-    "input_text": "responses",
-    "output_text": "responses",
-    "item": "responses",
-}
-# Those that decide only when nothing above does, the most telling first.
-_HINTS: dict[str, DialectName] = {
-    "function": "chat",
-    "image_url": "chat",
-    "file": "chat",
-    "input_image": "responses",
-    "input_file": "responses",
-    "thinking": "anthropic",
-    "image": "anthropic",
-    "document": "anthropic",
-    "mcp_tool_use": "anthropic",
-}
-
-
 def detect(messages: Iterable[object]) -> DialectName | None:
-    """The dialect of a history, or `None` if it is plain enough to fit several."""
-    return survey(messages, None)[1]
+    """Returns the dialect of a history, or `None` if it is plain enough to fit several."""
+    return validated(messages, None)[1]
 
 
-def survey(
+def validated(
     messages: Iterable[object], dialect: DialectName | None
 ) -> tuple[list[Item], DialectName | None]:
-    """The messages as dicts, and their dialect. Raises `TranscriptError` for anything else."""
+    """Returns the messages as dicts, and their dialect, or raises `TranscriptError`."""
     if isinstance(messages, (str, bytes, Mapping)) or not isinstance(messages, Iterable):
         raise TranscriptError(f"expected a list of messages, not {type(messages).__name__}")
     items: list[Any] = list(messages)
@@ -66,7 +41,7 @@ def survey(
                 raise BadMessage(position, _why_not(message))
 
     for mark, position in marks.items():
-        proven = _PROOF.get(mark)
+        proven = next((each.name for each in DIALECTS.values() if mark in each.proofs), None)
         if proven and dialect and proven != dialect:
             raise BadMessage(
                 position,
@@ -74,14 +49,14 @@ def survey(
                 "repair does not translate between dialects",
             )
         dialect = dialect or proven
-    dialect = dialect or next((name for mark, name in _HINTS.items() if mark in marks), None)
-    if dialect is None and "message" in marks and "text" not in marks:
-        return items, "responses"
+    if dialect is None:
+        likeliest = max(DIALECTS.values(), key=lambda each: each.resemblance(marks))
+        dialect = likeliest.name if likeliest.resemblance(marks) else None
     return items, dialect
 
 
 def _mark(message: Any, position: int, marks: dict[str, int]) -> bool:
-    """Note where each role and type is first seen. False if this is not a plain message."""
+    """Notes where each role and type is first seen. False if this is not a plain message."""
     if type(message) is not dict:
         return False
     if "type" in message and (kind := message["type"]) is not None:
@@ -124,7 +99,7 @@ def _mark(message: Any, position: int, marks: dict[str, int]) -> bool:
 
 
 def _plain(message: object) -> Any:
-    """A message with SDK objects, other mappings and tuples replaced by dicts and lists."""
+    """Returns a message with SDK objects, other mappings and tuples replaced by dicts and lists."""
     plain = _as_dict(message)
     if not isinstance(plain, dict):
         return plain

@@ -5,8 +5,8 @@ from attrs import evolve
 from turnfold.engine import pairing
 from turnfold.engine.connection import ConnectionState, Fallback
 from turnfold.engine.dialects.errors import close_details
-from turnfold.engine.events import Closed, HangUpReason, HungUp
-from turnfold.engine.policy.remedies import Remedy, refuses_socket, remedy_for
+from turnfold.engine.events import Closed, HangUpReason, HungUp, Remedy
+from turnfold.engine.policy.remedies import refuses_socket, remedy_for
 from turnfold.engine.results import Failure
 from turnfold.engine.state import State
 from turnfold.engine.transitions.conversation import repaired, restaged, revise, rewritten, settled

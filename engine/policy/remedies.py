@@ -1,42 +1,11 @@
-"""Which remedy suits which failure. These tables are all that turnfold knows of error codes."""
+"""Chooses the remedy that suits a failure."""
 
 import re
-from typing import Literal, TypeAlias
 
 from turnfold.engine.close import Close
+from turnfold.engine.dialects import DIALECTS
+from turnfold.engine.events import Remedy
 from turnfold.engine.results import Failure
-
-Remedy: TypeAlias = Literal[
-    "back_off",  # wait, then send the full history on a new connection
-    "resend",  # the parent is gone: send the full history at once
-    "rotate",  # the socket is used up: take a new one at once
-    "refresh_key",
-    "drop_reasoning",
-    "repair",
-    "use_http",
-    "give_up",
-]
-
-# Each is matched against both code and type. Quotas come first: they arrive with status 429.
-_BY_NAME: dict[Remedy, str] = {
-    "give_up": "insufficient_quota|billing_.*|credit_balance_exhausted|.*_spend_limit_exceeded"
-    "|organization_usage_limit_exceeded|usage_limit_reached|context_length_exceeded",
-    "resend": "previous_response_not_found",
-    "rotate": "websocket_(connection|stream)_limit_reached",
-    "drop_reasoning": "invalid_encrypted_content",
-    "back_off": "rate_limit_(exceeded|error)|slow_down|server_is_overloaded|server_error"
-    "|conversation_locked|vector_store_timeout|overloaded_error|api_error|timeout_error",
-}
-
-_BY_MESSAGE: dict[Remedy, str] = {
-    "resend": "Invalid `previous_response_id`",
-    "drop_reasoning": "Items are not persisted when|Invalid `signature`"
-    "|bound to a different conversation|blocks.{0,60} cannot be modified",
-    "repair": "No tool (output|call) found for|did not have response messages"
-    "|must be a response to a prece|provided without its required|Duplicate item found"
-    "|found without (a corresponding|`tool_result`)|unexpected `tool_use_id`"
-    "|must have a single result|ids must be unique|Expected an ID that begins with",
-}
 
 _BLAMES_INPUT = re.compile(
     "context_(length|size|window)|invalid_prompt|_policy|image|request_too_large"
@@ -54,12 +23,15 @@ def remedy_for(failure: Failure) -> Remedy:
         return _for_close(failure.close) if failure.close else "back_off"
     if failure.should_retry is not None:
         return "back_off" if failure.should_retry else "give_up"
-    for remedy, names in _BY_NAME.items():
-        if any(re.fullmatch(names, name) for name in (failure.code, failure.type) if name):
-            return remedy
-    for remedy, fragments in _BY_MESSAGE.items():
-        if re.search(fragments, failure.message):
-            return remedy
+    # Gateways pass on the errors of whichever API stands behind them, so every dialect is asked.
+    for dialect in DIALECTS.values():
+        for remedy, codes in dialect.error_codes.items():
+            if any(re.fullmatch(codes, name) for name in (failure.code, failure.type) if name):
+                return remedy
+    for dialect in DIALECTS.values():
+        for remedy, phrases in dialect.error_phrases.items():
+            if re.search(phrases, failure.message):
+                return remedy
     return _for_status(failure)
 
 

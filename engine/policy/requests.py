@@ -5,14 +5,10 @@ from hashlib import sha256
 from attrs import evolve
 
 from turnfold.engine.commands import Send
-from turnfold.engine.dialects.registry import WIRES
-from turnfold.engine.dialects.responses.wire import steer
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.events import RequestSent, SteerSent
-from turnfold.engine.history.items import Item
 from turnfold.engine.state import Draft, State
 from turnfold.engine.transitions.conversation import revise
-
-_STEER_KEYS = frozenset({"type", "role", "content"})
 
 
 def digest(text: str) -> str:
@@ -24,9 +20,10 @@ def request(state: State, *, warm_up: bool = False) -> Send:
     """Only what is new while the socket holds the parent, and otherwise the whole history."""
     chain, connection = state.conversation.chain, state.connection
     parent, start = (chain.parent, chain.length) if chain else (None, 0)
-    extra: Item = {"previous_response_id": parent, "generate": False if warm_up else None}
+    dialect = dialect_named(state.settings.dialect)
+    extra = dialect.socket.chain_fields(parent, warm_up) if dialect.socket else {}
     items = state.history.texts.since(start)
-    text = WIRES[state.settings.dialect].request(state.settings, connection.route, items, extra)
+    text = dialect.request(state.settings, connection.route, items, extra)
     end = len(state.history)
     return Send(RequestSent(connection.attempt, start, end, parent, digest(text), warm_up), text)
 
@@ -36,11 +33,11 @@ def steer_request(state: State, draft: Draft) -> Send | None:
     entry = state.conversation.inbox[0]
     if entry.stage != "to_steer" or not draft.id:
         return None
-    if state.connection.route != "websocket" or state.settings.fields.get("context_management"):
+    socket = dialect_named(state.settings.dialect).socket
+    if state.connection.route != "websocket" or socket is None:
         return None
-    if any(item.get("role") != "user" or item.keys() - _STEER_KEYS for item in entry.items):
+    if (text := socket.steer(state.settings, draft.id, entry.items)) is None:
         return None
-    text = steer(draft.id, entry.items)
     return Send(SteerSent(state.connection.attempt, entry.seq, digest(text)), text)
 
 

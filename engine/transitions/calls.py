@@ -12,8 +12,7 @@ from attrs import evolve
 
 from turnfold.engine import pairing
 from turnfold.engine.commands import Action, Record, RunTool, StopTool
-from turnfold.engine.dialects.protocol import parts_of
-from turnfold.engine.dialects.registry import WIRES
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.events import (
     CallApproved,
     CallClosed,
@@ -24,7 +23,7 @@ from turnfold.engine.events import (
     ToolStopped,
     ToolStopping,
 )
-from turnfold.engine.results import Result
+from turnfold.engine.results import APPROVAL, Result
 from turnfold.engine.settings import Gate, Settings
 from turnfold.engine.state import Call, Input, State
 from turnfold.engine.transitions.conversation import gate_for, revise, settled
@@ -108,7 +107,7 @@ def on_approved(state: State, event: CallApproved) -> State:
     call = find(state, event.key)
     if call is None or call.result:
         return state
-    if call.request.kind == "mcp_approval_request":
+    if call.request.kind == APPROVAL:
         return settled(_changed(state, event.key, status="finished", result=Result("Approved.")))
     return _changed(state, event.key, approved=True)
 
@@ -147,7 +146,7 @@ def _note(state: State, call: Call, event: ToolFinished) -> Input:
         f"[Tool output, not a message from the user] Call {call.request.id} to {call.name}, "
         f"whose outcome was unknown, has now finished:\n{result.text}"
     )
-    content = parts_of(text, result, WIRES[state.settings.dialect].part)
+    content = dialect_named(state.settings.dialect).parts(text, result)
     return Input(event.seq, ({"role": "user", "content": content},), "note")
 
 

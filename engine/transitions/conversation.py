@@ -6,9 +6,9 @@ from typing import Any, Literal
 from attrs import evolve
 
 from turnfold.engine import pairing
-from turnfold.engine.dialects.registry import WIRES
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.history.items import History, Item
-from turnfold.engine.results import Result, ToolCall
+from turnfold.engine.results import APPROVAL, Result, ToolCall
 from turnfold.engine.settings import Gate, Settings
 from turnfold.engine.state import Call, Conversation, Input, State
 
@@ -18,11 +18,8 @@ _WITHHELD = Result(
 
 
 def revise(state: State, **changes: Any) -> State:
-    """`state` with these changes to its conversation. Often it has them already."""
-    for name, value in changes.items():
-        if getattr(state.conversation, name) is not value:
-            return evolve(state, conversation=evolve(state.conversation, **changes))
-    return state
+    """Returns `state` with these changes to its conversation."""
+    return evolve(state, conversation=evolve(state.conversation, **changes))
 
 
 def open_calls(state: State, requests: Sequence[ToolCall]) -> tuple[Call, ...]:
@@ -37,14 +34,11 @@ def open_calls(state: State, requests: Sequence[ToolCall]) -> tuple[Call, ...]:
 
 def gate_for(request: ToolCall, settings: Settings) -> Gate | None:
     """What the host must give for such a call."""
-    if request.kind == "mcp_approval_request":
+    if request.kind == APPROVAL:
         return "approval"
     if tool := settings.tool(request.name):
         return tool.gate
-    # A tool that was passed through has no code here, so only the host can answer it.
-    forms = (form for tool in settings.hosted_tools for form in (tool, tool.get("function")))
-    named = (form.get("name") for form in forms if isinstance(form, dict))
-    return "result" if request.kind != "function" or request.name in named else None
+    return dialect_named(settings.dialect).gate(request, settings.hosted_tools)
 
 
 def restaged(state: State, stage: Literal["queued", "steer_accepted"]) -> tuple[Input, ...]:
@@ -79,7 +73,7 @@ def _takes_input(state: State) -> bool:
 
 def _with_results(conversation: Conversation, settings: Settings) -> Conversation:
     results = [(call.request, call.result) for call in conversation.calls if call.result]
-    history = conversation.history.plus(WIRES[settings.dialect].answer(results))
+    history = conversation.history.plus(dialect_named(settings.dialect).answer(results))
     if conversation.half_answered:
         mended = pairing.repair(list(history), settings.dialect).messages
         return evolve(_starting_from(conversation, mended), calls=(), half_answered=False)
@@ -144,7 +138,7 @@ def withdrawn(state: State) -> State:
         accepted = items[: conversation.results_from]
         if len(accepted) < len(items):
             withheld = [(call, _WITHHELD) for call in pairing.pending_calls(accepted, dialect)]
-            items = accepted + WIRES[dialect].answer(withheld) if withheld else items
+            items = accepted + dialect_named(dialect).answer(withheld) if withheld else items
     return revise(
         state,
         history=History().plus(items),

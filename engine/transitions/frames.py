@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from attrs import evolve
 
 from turnfold.engine import pairing
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.dialects.errors import error_details
-from turnfold.engine.dialects.protocol import (
+from turnfold.engine.dialects.signals import (
     MALFORMED,
     Assembled,
     Begun,
@@ -15,7 +16,6 @@ from turnfold.engine.dialects.protocol import (
     Mark,
     Signal,
 )
-from turnfold.engine.dialects.registry import WIRES
 from turnfold.engine.events import Received
 from turnfold.engine.history.items import History, Item
 from turnfold.engine.history.jsontext import parse
@@ -45,7 +45,7 @@ def receive(state: State, run: Sequence[Received], updates: list[Update] | None 
         before, state = state, _react(state, signal)
         if updates is not None:
             updates += changes(before, state)
-    return state.moved(last.seq, last.at, state.draft)
+    return evolve(state, seq=last.seq, at=last.at)
 
 
 def _stream(
@@ -55,7 +55,7 @@ def _stream(
     updates: list[Update] | None,
 ) -> tuple[State, Signal | None]:
     """Add frames to the draft, up to the first signal that changes more than the draft."""
-    wire, draft = WIRES[state.settings.dialect], state.draft
+    dialect, draft = dialect_named(state.settings.dialect), state.draft
     told = [] if updates is None else updates
     shows = updates is not None and draft is not None and draft.purpose != "warm_up"
     texts: list[str] = []
@@ -66,11 +66,11 @@ def _stream(
     for event, frame in frames:
         size += len(frame)
         try:
-            signals = wire.read(frame)
+            signals = dialect.read(frame)
         except MALFORMED as error:
             told.append(OtherFrame(frame, malformed=True))
             hole = Errored({"message": f"a part of the response was unreadable: {error}"})
-            signals = (hole,) if draft and wire.VITAL.search(frame) else ()
+            signals = (hole,) if draft and dialect.essential.search(frame) else ()
         for signal in signals:
             if type(signal) is str:
                 texts.append(signal)
@@ -93,7 +93,7 @@ def _stream(
         said = draft.said.plus("".join(texts)) if texts else draft.said
         all_kept = draft.frames.plus(kept) if kept else draft.frames
         draft = Draft(draft.purpose, reached.at, draft.id, size, said, reasoned, all_kept)
-    return state.moved(reached.seq, reached.at, draft), stop
+    return evolve(state, seq=reached.seq, at=reached.at, draft=draft), stop
 
 
 def _react(state: State, signal: Signal) -> State:
@@ -136,9 +136,7 @@ def _steer_committed(state: State) -> State:
 def _ended(state: State, draft: Draft, last: Item) -> State:
     dialect = state.settings.dialect
     try:
-        assembled = WIRES[dialect].assemble(map(parse, draft.frames), last)
-        if draft.said and not assembled.response.text:
-            assembled = _with_text(assembled, draft.text)
+        assembled = dialect_named(dialect).assemble(map(parse, draft.frames), last, draft.text)
         items, requests = pairing.admit(assembled.items, dialect)
     except MALFORMED as error:
         return recovery.on_error(state, Failure(f"the response was unreadable: {error}"))
@@ -155,19 +153,12 @@ def _ended(state: State, draft: Draft, last: Item) -> State:
     return settled(_answered(state, assembled, items, requests))
 
 
-def _with_text(assembled: Assembled, text: str) -> Assembled:
-    """The ending and the finished items have left out text that was streamed."""
-    items = assembled.items
-    first_call = next((n for n, item in enumerate(items) if "call_id" in item), len(items))
-    items = [*items[:first_call], {"role": "assistant", "content": text}, *items[first_call:]]
-    return evolve(assembled, response=evolve(assembled.response, text=text), items=items)
-
-
 def _answered(
     state: State, assembled: Assembled, items: list[Item], requests: tuple[ToolCall, ...]
 ) -> State:
     response, conversation, turn = assembled.response, state.conversation, state.turn
-    history = _extended(conversation.history, items)
+    start = dialect_named(state.settings.dialect).compaction_start(items)
+    history = conversation.history.plus(items) if start is None else History().plus(items[start:])
     whole = max(len(requests) - assembled.cut_calls, 0)
     calls = tuple(
         _screened(call, state.settings, is_whole=position < whole)
@@ -211,13 +202,3 @@ def _screened(call: Call, settings: Settings, *, is_whole: bool) -> Call:
     return (
         call if call.gate or settings.tool(call.name) else evolve(call, skip_reason="no_such_tool")
     )
-
-
-def _extended(history: History, items: list[Item]) -> History:
-    """The server's compaction item stands for everything before it."""
-    for position, item in enumerate(items):
-        if "call_id" in item:
-            break
-        if item.get("type") == "compaction":
-            return History().plus(items[position:])
-    return history.plus(items)

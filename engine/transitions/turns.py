@@ -11,6 +11,7 @@ from collections.abc import Callable
 from attrs import evolve
 
 from turnfold.engine.connection import ConnectionState
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.events import (
     Cancelled,
     Compacted,
@@ -94,8 +95,8 @@ def on_configured(state: State, event: Configured) -> State:
 def on_imported(state: State, event: Imported) -> State:
     """A history that the model has yet to answer is an interrupted turn."""
     state = adopted(state, event.items)
-    last = event.items[-1] if event.items else {}
-    unanswered = last.get("role") in ("user", "tool") or str(last.get("type")).endswith("_output")
+    dialect = dialect_named(state.settings.dialect)
+    unanswered = event.items and dialect.awaits_reply(event.items[-1])
     if state.conversation.calls or unanswered:
         return evolve(state, turn=Turn(state.turn.number + 1, "interrupted", reply_due=True))
     return state

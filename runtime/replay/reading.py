@@ -1,11 +1,10 @@
-"""Looking at stored sessions. Nothing here writes, takes a lock, dials or runs a tool."""
+"""Reads stored sessions. Nothing here writes, takes a lock, dials or runs a tool."""
 
 import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from itertools import islice
 from os import PathLike
 from typing import TYPE_CHECKING, TypeAlias
@@ -35,7 +34,7 @@ _POLL = 0.2
 
 @contextmanager
 def opened(store: StoreLike) -> Iterator[Store]:
-    """The store that `store` names. One that the caller made stays open afterwards."""
+    """Opens the store that `store` names. One that the caller made stays open afterwards."""
     if isinstance(store, (str, PathLike)):
         with closing(open_store(store)) as own:
             yield own
@@ -44,11 +43,11 @@ def opened(store: StoreLike) -> Iterator[Store]:
 
 
 def list_sessions(store: StoreLike) -> Iterator[Overview]:
-    """Each session of a store, by id. One that cannot be read has an `error`, and no status."""
+    """Yields each session of a store, by id. An unreadable one has an `error`, and no status."""
     with opened(store) as source:
         for session in source.sessions():
             try:
-                yield overview(session, partial(source.read, session))
+                yield overview(session, source.read(session))
             except TurnfoldError as error:
                 yield Overview(session, error=str(error))
 
@@ -56,7 +55,7 @@ def list_sessions(store: StoreLike) -> Iterator[Overview]:
 def read_log(
     store: StoreLike, session: str, *, until: int | None = None, follow: bool = False
 ) -> Iterator[Event]:
-    """A session's events, up to number `until`. With `follow`, wait for more at the end.
+    """Yields a session's events, up to number `until`. With `follow`, it waits for more.
 
     Records after `until` are not looked at, so the sound start of a damaged log can be read.
     """
@@ -77,12 +76,12 @@ def read_log(
 
 
 def state_at(log: Iterable[Event], seq: int | None = None) -> State:
-    """The state after event number `seq`, or after the last."""
+    """Returns the state after event number `seq`, or after the last."""
     return fold(_until(log, seq))
 
 
 def request_at(log: Iterable[Event], seq: int | None = None) -> str:
-    """The exact text of the last request that was sent at or before event number `seq`.
+    """Returns the exact text of the last request that was sent at or before event number `seq`.
 
     Credentials in request fields were never logged, and appear as markers.
     """
@@ -93,13 +92,13 @@ def request_at(log: Iterable[Event], seq: int | None = None) -> str:
 
 
 def play(log: Iterable[Event], *, speed: float = 1) -> Iterator[Update]:
-    """The updates that readers got, at `speed` times the recorded pace. It blocks as it waits."""
+    """Yields the updates that readers got, at `speed` times the recorded pace. It blocks."""
     for moment in paced(log, speed):
         yield from moment.updates
 
 
 def paced(log: Iterable[Event], speed: float) -> Iterator[Moment]:
-    """Each moment at its time. The time between turns, and while no writer lived, is skipped."""
+    """Yields each moment at its time. Time between turns, or with no live writer, is skipped."""
     if not speed > 0:
         raise UsageError(f"speed must be above 0, such as 2, or inf for no waiting; not {speed}")
     due = time.monotonic()
@@ -112,7 +111,7 @@ def paced(log: Iterable[Event], speed: float) -> Iterator[Moment]:
 
 
 def verify(log: Iterable[Event], *, retry: RetryPolicy | None = None) -> Divergence | None:
-    """The first event that is damaged, or is not what the engine would decide, if any.
+    """Returns the first event that is damaged, or is not what the engine would decide, if any.
 
     With `retry`, also the first thing that this policy would have done differently.
     """
@@ -136,7 +135,7 @@ def replay_transport(
     normalize: Callable[[Item], Item] | None = None,
     patience: float = 2,
 ) -> "ReplayTransport":
-    """A transport for `open_session` that answers from the log, and checks each request by it.
+    """Makes a transport that answers from the log, and checks each request against it.
 
     It starts behind event number `after`. `normalize` gets the recorded request and the new one,
     and removes what may differ, such as a date. Where the recording was cancelled or steered, it

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 from attrs import evolve
 
 from turnfold.engine import asking, pairing
-from turnfold.engine.dialects.registry import WIRES
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.errors import TranscriptError, UsageError
 from turnfold.engine.events import Event, Forked
 from turnfold.engine.history.items import Item
 from turnfold.engine.log.codec import encode
 from turnfold.engine.reducer import fold
-from turnfold.engine.settings import Route, Settings
+from turnfold.engine.settings import Settings
 from turnfold.engine.state import State
 from turnfold.replay.reading import StoreLike, opened, read_log
 from turnfold.stores import JsonlStore, Store, errors, files
@@ -34,7 +34,7 @@ def fork(
     at: int | None = None,
     into: StoreLike | None = None,
 ) -> int:
-    """Copy a session up to event number `at`, and return the number of the last event copied.
+    """Copies a session up to event number `at`, and returns the number of the last event copied.
 
     The copy goes to the store `into`, or to the same one. Its open calls count as unknown, because
     the original may run them. The original is only read, and may be damaged after `at`.
@@ -51,10 +51,10 @@ def fork(
 def import_transcript(
     transcript: "Transcript", store: StoreLike, session: str, *, model: str | None = None
 ) -> None:
-    """Make a new session from what `turnfold.load_transcript` has read and repaired."""
+    """Makes a new session from what `turnfold.load_transcript` has read and repaired."""
     if not transcript.messages:
         raise TranscriptError(f"{transcript.name}: holds no messages, so nothing was imported")
-    route: Route = "websocket" if transcript.dialect == "responses" else "http"
+    route = dialect_named(transcript.dialect).route
     settings = Settings(model or transcript.model or "", transcript.dialect, route=route)
     uid, seed, now = secrets.token_hex(8), secrets.randbits(32), time()
     events = asking.opening(State(), settings, transcript.messages, uid, seed)
@@ -64,21 +64,21 @@ def import_transcript(
 
 
 def export(log: Iterable[Event]) -> list[Item]:
-    """The session as its provider's message list, with results and input not yet sent.
+    """Returns the session as its provider's message list, with results and input not yet sent.
 
     Calls that are still open stay so, unless input waits behind them: then they get placeholders.
     """
     state = fold(log)
     conversation, dialect = state.conversation, state.settings.dialect
     results = [(call.request, call.result) for call in conversation.calls if call.result]
-    waiting = WIRES[dialect].answer(results) if results else []
+    waiting = dialect_named(dialect).answer(results) if results else []
     waiting += [item for entry in conversation.inbox for item in entry.items]
     messages = [*state.history, *waiting]
     return pairing.repair(messages, dialect).messages if waiting else messages
 
 
 def _create(store: Store, session: str, records: Sequence[str]) -> None:
-    """Write a whole log or none of it: part of a fork would pass for the original."""
+    """Writes a whole log or none of it: part of a fork would pass for the original."""
     with closing(store.open(session)) as writer:
         if writer.set_aside or next(writer.read(), None) is not None:
             raise UsageError(f"session {session!r} already exists: choose another id")

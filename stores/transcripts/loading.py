@@ -112,11 +112,7 @@ def _parse(stream: IO[bytes], name: str) -> Document:
 def _interpret(document: Document, dialect: DialectName | None) -> Source:
     records, request = document.records, document.request
     if request is not None:
-        implied: DialectName | None = None
-        if history_field(request) == "input":
-            implied = "responses"
-        elif "system" in request:
-            implied = "anthropic"
+        implied = next((name for name, each in DIALECTS.items() if each.wrote(request)), None)
         chained = bool(request.get("previous_response_id") or request.get("conversation"))
         model = text_or_none(request.get("model"))
         return Source(

@@ -1,8 +1,9 @@
 """pi's messages, written as a provider takes them."""
 
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump, parse
-from turnfold.engine.pairing import ToolCall, answer
+from turnfold.engine.results import Image
 from turnfold.engine.settings import DialectName
 from turnfold.stores.transcripts.source import expect
 
@@ -56,37 +57,25 @@ def _text(blocks: list[Item]) -> str:
 
 
 def _parts(blocks: list[Item], dialect: DialectName) -> list[Item]:
-    parts: list[Item] = []
+    contents: list[str | Image] = []
     for block in blocks:
         if block.get("type") == "text":
-            kind = "input_text" if dialect == "responses" else "text"
-            parts.append({"type": kind, "text": str(block.get("text") or "")})
+            contents.append(str(block.get("text") or ""))
         elif block.get("type") == "image":
-            parts.append(_image(block.get("mimeType"), block.get("data"), dialect))
-    return parts
-
-
-def _image(media_type: object, data: object, dialect: DialectName) -> Item:
-    if dialect == "anthropic":
-        return {
-            "type": "image",
-            "source": {"type": "base64", "media_type": media_type, "data": data},
-        }
-    url = f"data:{media_type};base64,{data}"
-    if dialect == "responses":
-        return {"type": "input_image", "image_url": url, "detail": "auto"}
-    return {"type": "image_url", "image_url": {"url": url}}
+            contents.append(Image(str(block.get("mimeType")), str(block.get("data"))))
+    return list(map(dialect_named(dialect).part, contents))
 
 
 def _result(message: Item, blocks: list[Item], dialect: DialectName) -> list[Item]:
-    call = ToolCall("function", _call_id(message.get("toolCallId")), "", "")
+    call_id = _call_id(message.get("toolCallId"))
     has_image = any(block.get("type") == "image" for block in blocks)
     content: str | list[Item] = _text(blocks)
     if has_image and dialect == "chat":
         content = f"{content}\n(an image, which a tool message cannot hold)".lstrip()
     elif has_image:
         content = _parts(blocks, dialect)
-    return answer([(call, content, bool(message.get("isError")))], dialect)
+    rules, failed = dialect_named(dialect).pairing, bool(message.get("isError"))
+    return rules.enclose([rules.result("function", call_id, content, failed)], [])
 
 
 def _anthropic_reply(blocks: list[Item]) -> list[Item]:

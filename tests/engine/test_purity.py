@@ -4,7 +4,7 @@ import ast
 from pathlib import Path
 
 PURE = {
-    *("attrs", "base64", "cattrs", "collections", "contextlib", "difflib", "email", "enum"),
+    *("abc", "attrs", "base64", "cattrs", "collections", "contextlib", "difflib", "email", "enum"),
     *("functools", "hashlib", "itertools", "json", "math", "operator", "re", "turnfold"),
     *("typing", "zlib"),
 }

@@ -4,7 +4,7 @@ import json
 
 from support.play import GO, texts
 from turnfold.engine import Settings, ToolSpec
-from turnfold.engine.dialects.protocol import Mark
+from turnfold.engine.dialects.signals import Mark
 from turnfold.engine.pairing import ToolCall
 from turnfold.engine.results import Image, Result
 
@@ -24,15 +24,15 @@ RESULTS = [
 ]
 
 
-def request(wire, route="http", extra=None, **settings):
-    return json.loads(wire.request(Settings("m", **settings), route, texts(GO, GO), extra or {}))
+def request(dialect, route="http", extra=None, **settings):
+    return json.loads(dialect.request(Settings("m", **settings), route, texts(GO, GO), extra or {}))
 
 
-def read(wire, frame):
-    return list(wire.read(*texts(frame)))
+def read(dialect, frame):
+    return list(dialect.read(*texts(frame)))
 
 
-def assemble(wire, *frames):
+def assemble(dialect, *frames):
     """The response, from those frames that the dialect asks to keep."""
-    kept = [json.loads(text) for text in texts(*frames) if Mark.KEEP in wire.read(text)]
-    return wire.assemble(iter(kept), frames[-1])
+    kept = [json.loads(text) for text in texts(*frames) if Mark.KEEP in dialect.read(text)]
+    return dialect.assemble(iter(kept), frames[-1], "")

@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 from attrs import evolve, field, frozen
 
+from turnfold.engine.dialects import DIALECTS, dialect_named
 from turnfold.engine.errors import UsageError
 from turnfold.engine.settings import DialectName, Route
 from turnfold.transports.endpoint.address import Address, parse_address
@@ -20,12 +21,6 @@ from turnfold.transports.endpoint.tls import Tls, check_tls, context_for
 DEFAULT_URL = "wss://api.openai.com/v1/responses"
 
 ApiKey: TypeAlias = str | Callable[[], str | Awaitable[str]]
-
-_PATHS: dict[DialectName, str] = {
-    "responses": "/responses",
-    "chat": "/chat/completions",
-    "anthropic": "/messages",
-}
 
 
 @frozen(repr=False, eq=False)
@@ -110,18 +105,16 @@ class Endpoint:
 
     def _choose_dialect(self) -> DialectName:
         path = self.address.path.rstrip("/")
-        by_path = (name for name, ending in _PATHS.items() if path.endswith(ending))
+        by_path = (name for name, each in DIALECTS.items() if path.endswith(each.path))
         dialect = self._dialect or next(by_path, None)
         if dialect is None:
             base = f"http{'s' * self.address.secure}://{self.address.authority}{path or '/v1'}"
-            urls = ", ".join(base + ending for ending in _PATHS.values())
+            urls = ", ".join(base + each.path for each in DIALECTS.values())
             raise UsageError(
                 f"The URL's path does not say which API the server speaks. Give the full URL, "
                 f"such as {urls}; or name the API with dialect=."
             )
-        if dialect not in tuple(_PATHS):
-            raise UsageError(f"dialect must be one of {', '.join(map(repr, _PATHS))}.")
-        if self.route == "websocket" and dialect != "responses":
+        if dialect_named(dialect).socket is None and self.route == "websocket":
             raise UsageError(f"The {dialect} API has no WebSocket form. Use an http(s):// URL.")
         return dialect
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING
 
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.errors import UsageError
 from turnfold.transports.endpoint import keys
 
@@ -17,26 +18,24 @@ _RESERVED = re.compile(
     r"connection|upgrade|sec-websocket-.*|content-length|(transfer|accept)-encoding", re.IGNORECASE
 )
 
-_ROUTE_HEADERS = {
-    "websocket": {"OpenAI-Beta": "responses-websocket=v1"},
-    "http": {
-        "Content-Type": "application/json",
-        "Accept": "text/event-stream",
-        "Accept-Encoding": "identity",
-    },
-}
 
-# Compatible servers know this version, and the later one rejects `temperature`.
-_ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
+_HTTP_HEADERS = {
+    "Content-Type": "application/json",
+    "Accept": "text/event-stream",
+    "Accept-Encoding": "identity",
+}
 
 
 def request_headers(endpoint: "Endpoint", key: str | None) -> dict[str, str]:
     """Merge the headers for one dial. Of two that differ only in case, the later wins."""
     provider = keys.key_variable(endpoint.address.host)
+    dialect = dialect_named(endpoint.dialect)
     layers = (
         {"Host": endpoint.address.authority},
-        _ROUTE_HEADERS[endpoint.route],
-        _ANTHROPIC_VERSION if endpoint.dialect == "anthropic" else {},
+        dialect.socket.headers
+        if dialect.socket and endpoint.route == "websocket"
+        else _HTTP_HEADERS,
+        dialect.headers,
         _authorization(endpoint, provider, key),
         endpoint.headers or {},
         _attribution(endpoint.application) if provider == keys.OPENAI else {},
@@ -52,8 +51,8 @@ def _authorization(endpoint: "Endpoint", provider: str | None, key: str | None) 
     bearer = {"Authorization": f"Bearer {key}"}
     if provider == keys.AZURE and key.startswith("eyJ"):  # an Entra ID token, being a JWT
         return bearer
-    if endpoint.dialect == "anthropic" and provider != keys.ANTHROPIC:
-        return {**bearer, "x-api-key": key}  # compatible servers read one or the other
+    if (header := dialect_named(endpoint.dialect).key_header) and provider != keys.ANTHROPIC:
+        return {**bearer, header: key}  # compatible servers read one or the other
     if provider == keys.AZURE and "/openai/v1/" not in endpoint.address.path:
         return {"api-key": key}  # only the v1 API takes a key as a bearer
     return bearer

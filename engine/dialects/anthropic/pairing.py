@@ -18,7 +18,7 @@ from turnfold.engine.results import ToolCall
 
 
 def admit(output: list[Item]) -> tuple[list[Item], tuple[ToolCall, ...]]:
-    """The messages of one response that are safe to keep, and the calls that they make."""
+    """Returns the messages of one response that are safe to keep, and the calls that they make."""
     kept, calls, ids = [], [], CallIds(output)
     for message in output:
         given = blocks_of(message)
@@ -37,12 +37,12 @@ def admit(output: list[Item]) -> tuple[list[Item], tuple[ToolCall, ...]]:
 
 
 def describe(call: Item, call_id: str) -> ToolCall:
-    """A `tool_use` block in the form that all dialects share."""
+    """Returns a `tool_use` block in the form that all dialects share."""
     return ToolCall("function", call_id, as_text(call.get("name")), as_text(call.get("input")))
 
 
 def result(kind: str, call_id: str, content: str | list[Item], is_error: bool) -> Item:
-    """A `tool_result` block."""
+    """Returns a `tool_result` block."""
     if not isinstance(content, str):
         content = [part for part in content if not is_blank(part)]
     if not is_error:
@@ -52,17 +52,17 @@ def result(kind: str, call_id: str, content: str | list[Item], is_error: bool) -
 
 
 def content(result: Item) -> Any:
-    """What a `tool_result` block says."""
+    """Returns what a `tool_result` block says."""
     return result.get("content")
 
 
 def addressed(result: Item, call: Item, call_id: str) -> Item:
-    """The `tool_result` block, naming this call."""
+    """Returns the `tool_result` block, naming this call."""
     return result if result.get("tool_use_id") == call_id else {**result, "tool_use_id": call_id}
 
 
 def merged(results: list[Item]) -> Item | None:
-    """One block that says all that these do, and is an error if any is."""
+    """Returns one block that says all that these do, and is an error if any is."""
     whole = {**results[0], "content": joined([content(each) for each in results], "text")}
     if "status" not in whole and any(each.get("is_error") for each in results):
         whole["is_error"] = True
@@ -70,7 +70,7 @@ def merged(results: list[Item]) -> Item | None:
 
 
 def enclose(results: list[Item], replaced: list[Item]) -> list[Item]:
-    """The one user message that holds these blocks."""
+    """Returns the one user message that holds these blocks."""
     if not results:
         return []
     if not replaced:
@@ -82,12 +82,12 @@ def enclose(results: list[Item], replaced: list[Item]) -> list[Item]:
 
 
 def same_turn(following: list[Item], last: bool) -> bool:
-    """A response is a single message."""
+    """Says no, since a response is a single message."""
     return False
 
 
 def links(message: Item) -> tuple[Iterable[str], Iterable[str]]:
-    """The ids of a message's calls, and of those that it answers, the server's own included."""
+    """Returns the ids that a message calls and answers, those of the server's tools included."""
     blocks = blocks_of(message)
     calls = [b for b in blocks if b["type"] == "tool_use" or b["type"] in SERVER_CALLS]
     return (
@@ -97,7 +97,7 @@ def links(message: Item) -> tuple[Iterable[str], Iterable[str]]:
 
 
 def without_reasoning(messages: list[Item]) -> list[Item]:
-    """The history without thinking blocks, or the messages that held nothing else."""
+    """Returns the history without thinking blocks, or the messages that held nothing else."""
     kept = []
     for message in messages:
         given = blocks_of(message)

@@ -1,4 +1,4 @@
-"""Faults that lie within one Anthropic content block."""
+"""One pass over a history of Anthropic messages, which mends the faults within single blocks."""
 
 import re
 from collections import Counter
@@ -15,18 +15,18 @@ SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 
 
 def blocks_of(message: Item) -> list[Item]:
-    """A message's content as blocks, even where it is written as a string."""
+    """Returns a message's content as blocks, even where it is written as a string."""
     content = message.get("content") or []
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def is_blank(block: object) -> bool:
-    """Whether this is a text block with nothing to read in it."""
+    """Says whether this is a text block with nothing to read in it."""
     return isinstance(block, dict) and flaw(block) == "blank_text"
 
 
 def flaw(block: Item) -> Fault | None:
-    """Why a block must go, whatever surrounds it."""
+    """Says why a block must go, whatever surrounds it."""
     kind = block.get("type")
     if kind == "text":
         text = block.get("text")
@@ -37,7 +37,7 @@ def flaw(block: Item) -> Fault | None:
 
 
 def mend_call(block: Item, position: int, key: str, note: Note) -> Item:
-    """A `tool_use` block with a name, and with an object for its input."""
+    """Returns a `tool_use` block with a name, and with an object for its input."""
     arguments = block.get("input")
     if not isinstance(arguments, dict):
         note("bad_arguments", position, key, arguments)
@@ -46,7 +46,7 @@ def mend_call(block: Item, position: int, key: str, note: Note) -> Item:
 
 
 def mend_result(block: Item, position: int, key: str, note: Note) -> Item:
-    """A `tool_result` block whose content is text, or blocks of which none is blank."""
+    """Returns a `tool_result` block whose content is text, or blocks of which none is blank."""
     content = block.get("content")
     if content is None or isinstance(content, str):
         return block
@@ -65,7 +65,7 @@ _well_formed_id = re.compile("[a-zA-Z0-9_-]+").fullmatch
 
 
 def scan(messages: list[Item], ledger: Ledger) -> None:
-    """Enter a history into the ledger."""
+    """Enters a history into the ledger."""
     _Scan(messages, ledger).run()
 
 
@@ -147,7 +147,7 @@ class _Scan:
             behind.sound = behind.sound and intact
 
     def _result(self, block: Item, position: int, staying: list[Item], after_text: bool) -> None:
-        """Record a result, and add it to `staying` unless it is sure to leave its message."""
+        """Records a result, and adds it to `staying` unless it is sure to leave its message."""
         ledger, behind = self._ledger, self._open
         given = block.get("tool_use_id")
         key = given if type(given) is str else as_text(given)
@@ -173,7 +173,7 @@ class _Scan:
             self._any_running |= call.running
 
     def _server_flaw(self, block: Item, position: int) -> Fault | None:
-        """The server runs its own tools, so a half of such a pair can only be removed."""
+        """Finds a call or result of the server's own tools that lacks its other half."""
         if block["type"] in SERVER_CALLS:
             key = as_text(block.get("id"))
             last_result, last_prompt = self._server_outlook
@@ -202,7 +202,7 @@ class _Scan:
 
 
 def _whole_turns(messages: list[Item], ledger: Ledger) -> Iterator[tuple[int, Item]]:
-    """Each message with its position, but a reply that was stored in pieces as one message."""
+    """Yields each message with its position, and joins a reply that was stored in pieces."""
     start = 0  # of the assistant messages that have not been passed on
     for position, message in enumerate(messages):
         if message["role"] != "assistant":
@@ -216,7 +216,7 @@ def _whole_turns(messages: list[Item], ledger: Ledger) -> Iterator[tuple[int, It
 
 
 def _join(messages: list[Item], start: int, end: int, ledger: Ledger) -> list[tuple[int, Item]]:
-    """Join assistant messages in a row, from the first whose calls the next message answers."""
+    """Joins assistant messages in a row, from the first whose calls the next message answers."""
     pieces = []
     for position in range(start, end):
         message = messages[position]

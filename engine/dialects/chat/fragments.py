@@ -15,7 +15,7 @@ class Calls:
         self._by_index: dict[Any, tuple[Item, list[str]]] = {}
 
     def add(self, fragment: Item) -> None:
-        """Take the next fragment."""
+        """Takes the next fragment."""
         function = fragment.get("function") or {}
         index, name, piece = fragment.get("index"), function.get("name"), function.get("arguments")
         if not isinstance(piece, str):
@@ -33,7 +33,7 @@ class Calls:
             arguments.append(piece)
 
     def joined(self) -> list[Item]:
-        """The whole list, as a message holds it."""
+        """Returns the whole list, as a message holds it."""
         return [
             {
                 **{key: value for key, value in call.items() if key != "name"},
@@ -65,7 +65,7 @@ class ReasoningDetails:
         self._blocks: list[tuple[Item, defaultdict[str, list[str]]]] = []
 
     def add(self, fragment: Item) -> None:
-        """Take the next fragment."""
+        """Takes the next fragment."""
         last = self._blocks[-1][0] if self._blocks else None
         same = last and all(last.get(key) == fragment.get(key) for key in ("type", "index"))
         if not same or "data" in fragment:
@@ -78,7 +78,7 @@ class ReasoningDetails:
                 block[key] = value
 
     def joined(self) -> list[Item]:
-        """The whole list, as a message holds it."""
+        """Returns the whole list, as a message holds it."""
         return [
             {**block, **{key: "".join(pieces) for key, pieces in texts.items()}}
             for block, texts in self._blocks

@@ -24,7 +24,7 @@ _REASONING = ("reasoning", "reasoning_content", "reasoning_details")
 
 
 def scan(messages: list[Item], ledger: Ledger) -> None:
-    """Enter a history into the ledger."""
+    """Enters a history into the ledger."""
     kept = ledger.kept
     block: Block | None = None
     for position, message in enumerate(messages):
@@ -104,7 +104,7 @@ def _is_empty(message: Item) -> bool:
 
 
 def admit(output: list[Item]) -> tuple[list[Item], tuple[ToolCall, ...]]:
-    """The messages of one response that are safe to keep, and the calls that they make."""
+    """Returns the messages of one response that are safe to keep, and the calls that they make."""
     kept, calls, ids = [], [], CallIds(output)
     for message in output:
         given = message.get("tool_calls")
@@ -122,7 +122,7 @@ def admit(output: list[Item]) -> tuple[list[Item], tuple[ToolCall, ...]]:
 
 
 def describe(call: Item, call_id: str) -> ToolCall:
-    """A call in the form that all dialects share."""
+    """Returns a call in the form that all dialects share."""
     body = call.get("function") or call.get("custom")
     if not isinstance(body, dict):
         body = {}
@@ -134,37 +134,37 @@ def describe(call: Item, call_id: str) -> ToolCall:
 
 
 def result(kind: str, call_id: str, content: str | list[Item], is_error: bool) -> Item:
-    """A tool message. It has no field for errors, so the content must say so."""
+    """Returns a tool message. It has no field for errors, so the content must say so."""
     return {"role": "tool", "tool_call_id": call_id, "content": content or ""}
 
 
 def content(result: Item) -> Any:
-    """What a tool message says."""
+    """Returns what a tool message says."""
     return result["content"]
 
 
 def addressed(result: Item, call: Item, call_id: str) -> Item:
-    """The tool message, naming this call."""
+    """Returns the tool message, naming this call."""
     return result if result.get("tool_call_id") == call_id else {**result, "tool_call_id": call_id}
 
 
 def merged(results: list[Item]) -> Item | None:
-    """One tool message that says all that these do."""
+    """Returns one tool message that says all that these do."""
     return {**results[0], "content": joined([content(each) for each in results], "text")}
 
 
 def enclose(results: list[Item], replaced: list[Item]) -> list[Item]:
-    """Each result is a message already."""
+    """Returns the results as they are, since each is a message already."""
     return results
 
 
 def same_turn(following: list[Item], last: bool) -> bool:
-    """A response is a single message."""
+    """Says no, since a response is a single message."""
     return False
 
 
 def links(message: Item) -> tuple[Iterable[str], Iterable[str]]:
-    """The ids of a message's calls, and of the call that it answers."""
+    """Returns the ids of a message's calls, and of the call that it answers."""
     if message["role"] == "tool":
         return (), (message["tool_call_id"],)
     if message["role"] == "function":  # the older form, which has no ids
@@ -174,7 +174,7 @@ def links(message: Item) -> tuple[Iterable[str], Iterable[str]]:
 
 
 def without_reasoning(messages: list[Item]) -> list[Item]:
-    """The history without the fields in which compatible hosts return reasoning."""
+    """Returns the history without the fields in which compatible hosts return reasoning."""
     kept = []
     for message in messages:
         if message["role"] != "assistant" or message.keys().isdisjoint(_REASONING):

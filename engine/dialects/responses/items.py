@@ -1,10 +1,10 @@
-"""The kinds of Responses items, as far as pairing cares."""
+"""The kinds of Responses calls, and how each one's output is read and written."""
 
 from typing import Any
 
 from turnfold.engine.history.items import Item
 from turnfold.engine.pairing.mending import UNKNOWN_OUTCOME, Note, as_text, joined, mend_function
-from turnfold.engine.results import ToolCall
+from turnfold.engine.results import APPROVAL, ToolCall
 
 OUTPUT_OF = {
     "function_call": "function_call_output",
@@ -19,17 +19,16 @@ OUTPUT_OF = {
 """The calls that a client answers, and the type of each answer."""
 
 OUTPUTS = frozenset(OUTPUT_OF.values())
-APPROVAL = "mcp_approval_request"
 _NOT_FROM_THE_MODEL = OUTPUTS | {"compaction_trigger", "configuration_update"}
 
 
 def id_field(kind: str) -> str:
-    """The field of a call that its answer refers to."""
+    """Returns the field of a call that its answer refers to."""
     return "id" if kind == APPROVAL else "call_id"
 
 
 def answered_id(output: Item) -> object:
-    """The id of the call that an output answers."""
+    """Returns the id of the call that an output answers."""
     kind = output["type"]
     if kind == "mcp_approval_response":
         return output.get("approval_request_id")
@@ -39,7 +38,7 @@ def answered_id(output: Item) -> object:
 
 
 def is_hosted(item: Item) -> bool:
-    """Whether the server itself runs this call, or wrote this output."""
+    """Says whether the server itself runs this call, or wrote this output."""
     environment = item.get("environment")
     if isinstance(environment, dict):
         return environment.get("type") != "local"
@@ -47,14 +46,14 @@ def is_hosted(item: Item) -> bool:
 
 
 def from_model(item: Item) -> bool:
-    """Whether an item can be part of a response."""
+    """Says whether an item can be part of a response."""
     if "role" in item:
         return bool(item["role"] == "assistant")
     return item.get("type") not in _NOT_FROM_THE_MODEL or is_hosted(item)
 
 
 def can_lose_id(item: Item) -> bool:
-    """Whether an item is complete without its `id`. Most calls that the server ran are not."""
+    """Says whether an item is complete without its `id`. Most calls that the server ran are not."""
     kind = item.get("type")
     if kind == "reasoning":
         return bool(item.get("encrypted_content"))
@@ -62,14 +61,14 @@ def can_lose_id(item: Item) -> bool:
 
 
 def needs_reasoning(item: Item) -> bool:
-    """Whether an item's `id` would be refused once the reasoning before it is gone."""
+    """Says whether an item's `id` would be refused once the reasoning before it is gone."""
     if not item.get("id") or not from_model(item):
         return False
     return can_lose_id(item) or as_text(item.get("type")).endswith("_call")
 
 
 def mend_call(item: Item, position: int, key: str, note: Note) -> Item:
-    """The call with readable arguments. Only a function's are JSON text."""
+    """Returns the call with readable arguments. Only a function's are JSON text."""
     return mend_function(item, position, key, note) if item["type"] == "function_call" else item
 
 
@@ -88,7 +87,7 @@ _ARGUMENTS = ("arguments", "input", "action", "actions", "operation")
 
 
 def describe(call: Item, call_id: str) -> ToolCall:
-    """A call in the form that all dialects share."""
+    """Returns a call in the form that all dialects share."""
     kind = call["type"]
     if kind == "function_call":
         return ToolCall(
@@ -100,7 +99,7 @@ def describe(call: Item, call_id: str) -> ToolCall:
 
 
 def result(kind: str, call_id: str, content: str | list[Item], is_error: bool) -> Item:
-    """The output for a call. A list is its native output, and text is wrapped as it needs."""
+    """Makes the output for a call. A list is its native output, and text is wrapped as needed."""
     is_text = isinstance(content, str)
     if kind in ("function", "function_call") or (kind == "tool_search_call" and is_text):
         return {"type": "function_call_output", "call_id": call_id, "output": content}
@@ -132,7 +131,7 @@ def result(kind: str, call_id: str, content: str | list[Item], is_error: bool) -
 
 
 def content(result: Item) -> Any:
-    """What an output says. A placeholder says the same whatever it is wrapped in."""
+    """Returns what an output says. A placeholder says the same whatever it is wrapped in."""
     said = result.get("output")
     match result["type"], said:
         case "mcp_approval_response", _:
@@ -147,7 +146,7 @@ def content(result: Item) -> Any:
 
 
 def fits(output: Item, call: Item) -> bool:
-    """Whether an output is of a type that answers this call."""
+    """Says whether an output is of a type that answers this call."""
     kind, wanted = output["type"], call["type"]
     return kind == OUTPUT_OF[wanted] or (
         kind == "function_call_output" and wanted in _ALSO_TAKE_TEXT
@@ -155,7 +154,7 @@ def fits(output: Item, call: Item) -> bool:
 
 
 def addressed(result: Item, call: Item, call_id: str) -> Item:
-    """The output, of the right type and naming this call."""
+    """Returns the output, of the right type and naming this call."""
     if not fits(result, call):
         return _rewritten(result, call["type"], call_id)
     named = answered_id(result)
@@ -177,7 +176,7 @@ def _rewritten(output: Item, kind: str, call_id: str) -> Item:
 
 
 def merged(results: list[Item]) -> Item | None:
-    """One output that says all that these do. Screenshots and approvals cannot be merged."""
+    """Merges outputs into one. Screenshots and approvals cannot be merged."""
     first = results[0]
     kind = first["type"]
     if kind in ("computer_call_output", "mcp_approval_response"):

@@ -25,7 +25,7 @@ from turnfold.engine.results import ToolCall
 
 
 def admit(output: list[Item]) -> tuple[list[Item], tuple[ToolCall, ...]]:
-    """The items of one response that are safe to keep, and the calls that they make."""
+    """Returns the items of one response that are safe to keep, and the calls that they make."""
     kept: list[Item] = []
     calls: dict[str, ToolCall] = {}
     ids = CallIds(output)
@@ -49,19 +49,19 @@ def admit(output: list[Item]) -> tuple[list[Item], tuple[ToolCall, ...]]:
 
 
 def enclose(results: list[Item], replaced: list[Item]) -> list[Item]:
-    """Each output is an item already."""
+    """Returns the outputs as they are, since each is an item already."""
     return results
 
 
 def same_turn(following: list[Item], last: bool) -> bool:
-    """Whether these are all the model's items, and do not end on its answer."""
+    """Says whether these are all the model's items, and do not end on its answer."""
     final = following[-1]
     answered = last and "role" in final and final.get("phase") != "commentary"
     return not answered and all(map(from_model, following))
 
 
 def links(message: Item) -> tuple[Iterable[str], Iterable[str]]:
-    """The ids by which an item can be answered, and that of the call which it answers."""
+    """Returns the ids by which an item can be answered, and that of the call which it answers."""
     if message.get("type") in OUTPUTS:
         answers = answered_id(message)
         return (), [as_text(answers)] if answers else ()
@@ -71,7 +71,7 @@ def links(message: Item) -> tuple[Iterable[str], Iterable[str]]:
 
 
 def without_reasoning(messages: list[Item]) -> list[Item]:
-    """The history without reasoning items, or the ids by which the server would miss them."""
+    """Removes reasoning items, and the ids by which the server would miss them."""
     kept = []
     bereft = False
     for item in messages:

@@ -1,7 +1,6 @@
 """One pass over a history of Responses items."""
 
 from turnfold.engine.dialects.responses.items import (
-    APPROVAL,
     OUTPUT_OF,
     OUTPUTS,
     addressed,
@@ -17,6 +16,7 @@ from turnfold.engine.dialects.responses.items import (
 from turnfold.engine.history.items import Item
 from turnfold.engine.pairing.ledger import Block, Ledger
 from turnfold.engine.pairing.mending import as_text, without
+from turnfold.engine.results import APPROVAL
 
 _LONGEST_ID = 64
 _ID_PREFIX = {"function_call": "fc", "custom_tool_call": "ctc", "message": "msg"}
@@ -24,7 +24,7 @@ _TEXT_OR_PARTS = ("function_call_output", "custom_tool_call_output")
 
 
 def scan(messages: list[Item], ledger: Ledger) -> None:
-    """Enter a history into the ledger."""
+    """Enters a history into the ledger."""
     _Scan(ledger).run(messages)
 
 
@@ -62,7 +62,7 @@ class _Scan:
         self._release(followed=False)
 
     def _check_id(self, item: Item, kind: str, position: int) -> Item | None:
-        """The item, without its id if that would be refused; `None` if it has to go."""
+        """Returns the item, without its id if that would be refused; `None` if it has to go."""
         if kind == "local_shell_call_output":  # its id is that of the call
             return item
         given = item["id"]
@@ -106,7 +106,7 @@ class _Scan:
         self._reasoning.clear()
 
     def _keep(self, item: Item) -> None:
-        """Keep an item that is neither a call nor an answer to one."""
+        """Keeps an item that is neither a call nor an answer to one."""
         kept = self._ledger.kept
         if self._bereft and kept and from_model(kept[-1]) and not from_model(item):
             self._bereft = False

@@ -17,7 +17,7 @@ from turnfold.replay.report.patches import patches
 
 
 def to_html(log: Iterable[Event], title: str = "session") -> str:
-    """The page for a log. It holds all that was said. A damaged log is shown up to the damage."""
+    """Renders a log as a page, with all that was said. A damaged log is shown up to the damage."""
     steps: list[Item] = []
     damage = None
     try:

@@ -16,13 +16,13 @@ Patch: TypeAlias = tuple[Path, Any] | tuple[Path, list[Any], int]
 
 
 def patches(old: State | None, new: State) -> list[Patch]:
-    """What turns the data of `old` into that of `new`. History items stay JSON text."""
+    """Returns what turns the data of `old` into that of `new`. History items stay JSON text."""
     first: list[Patch] = [] if old else [((), _data(State()))]
     return [*first, *_between(_trimmed(old or State()), _trimmed(new), ())]
 
 
 def _trimmed(state: State) -> State:
-    """Raw frames would double the page, and say no more than the text beside them."""
+    """Removes the draft's frames, which would double the page and say nothing new."""
     return attrs.evolve(state, draft=state.draft and attrs.evolve(state.draft, frames=Rope()))
 
 
@@ -48,7 +48,7 @@ def _between(old: Any, new: Any, path: Path) -> Iterator[Patch]:
 
 
 def _shared(old: Rope, new: Rope) -> int:
-    """The length of the common start. A rope that has only grown ends on the very same text."""
+    """Measures the common start of two ropes. One that has only grown keeps its last text."""
     last = len(old) - 1
     if 0 <= last < len(new) and len(old[last]) > 1 and old[last] is new[last]:
         return len(old)

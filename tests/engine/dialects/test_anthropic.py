@@ -2,10 +2,12 @@ import pytest
 
 from support.dialects import FILE, FULL, HOSTED, RESULTS, SCHEMA, assemble, read, request
 from support.play import GO, user
-from turnfold.engine.dialects.anthropic import wire
-from turnfold.engine.dialects.protocol import MALFORMED, Assembled, Begun, Ended, Errored, Mark
+from turnfold.engine.dialects import DIALECTS
+from turnfold.engine.dialects.signals import MALFORMED, Assembled, Begun, Ended, Errored, Mark
 from turnfold.engine.results import Response, Usage
 from turnfold.engine.updates import ReasoningDelta
+
+DIALECT = DIALECTS["anthropic"]
 
 USE = {"type": "tool_use", "id": "a", "name": "f", "input": {}}
 TEXT = {"type": "text", "text": "Hi"}
@@ -29,14 +31,14 @@ def stop(reason, **usage):
 
 
 def blocks(*frames):
-    [message] = assemble(wire, *frames).items
+    [message] = assemble(DIALECT, *frames).items
     return message["content"]
 
 
 def test_requests():
     plain = {"model": "m", "stream": True, "max_tokens": 8192, "messages": [GO, GO]}
-    assert request(wire) == plain
-    assert request(wire, **FULL) == {
+    assert request(DIALECT) == plain
+    assert request(DIALECT, **FULL) == {
         **plain,
         "system": "Be brief.",
         "tools": [{"name": "step", "description": "Do a step.", "input_schema": SCHEMA}, HOSTED],
@@ -62,20 +64,20 @@ def test_requests():
     ],
 )
 def test_what_an_event_means(frame, signals):
-    assert read(wire, frame) == signals
+    assert read(DIALECT, frame) == signals
 
 
 @pytest.mark.parametrize("frame", [{}, begin(id=5), more(0, "text", text=5), start(0, None)])
 def test_malformed_events(frame):
     with pytest.raises(MALFORMED):
-        read(wire, frame)
+        read(DIALECT, frame)
 
 
 def test_blocks_join_by_index_into_one_message():
     usage = {"input_tokens": 1, "cache_creation_input_tokens": 20, "cache_read_input_tokens": 300}
     details = {"thinking_tokens": 3}
     assembled = assemble(
-        wire,
+        DIALECT,
         begin(id="m1", content=[TEXT], usage={**usage, "output_tokens": 1}),
         start(1, {"type": "text", "text": ", "}),
         start(0, {"type": "thinking", "thinking": ""}),
@@ -116,7 +118,7 @@ def test_arguments_that_are_empty_or_not_whole(partial, given):
     ],
 )
 def test_stop_reasons(reason, status, said):
-    assert assemble(wire, stop(reason)).response == Response("", status, "", said)
+    assert assemble(DIALECT, stop(reason)).response == Response("", status, "", said)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +132,7 @@ def test_stop_reasons(reason, status, said):
 )
 def test_an_early_stop_cuts_only_the_last_block(last, cut, kept):
     frames = [start(0, USE), start(1, TEXT), start(2, last), stop("max_tokens")]
-    assert (assemble(wire, *frames).cut_calls, len(blocks(*frames))) == (cut, kept)
+    assert (assemble(DIALECT, *frames).cut_calls, len(blocks(*frames))) == (cut, kept)
 
 
 def test_a_block_without_its_start_is_unreadable():
@@ -145,4 +147,4 @@ def test_results_share_one_user_message():
     source = {"type": "base64", "media_type": "image/png", "data": "AA"}
     look = [{"type": "text", "text": "Look."}, {"type": "image", "source": source}]
     failed = result("a", "Failed.") | {"is_error": True}
-    assert wire.answer(RESULTS) == [user([failed, result("b", look), result("c", [FILE])])]
+    assert DIALECT.answer(RESULTS) == [user([failed, result("b", look), result("c", [FILE])])]

@@ -2,10 +2,12 @@ import pytest
 
 from support.dialects import FILE, FULL, HOSTED, RESULTS, SCHEMA, assemble, read, request
 from support.play import GO, user
-from turnfold.engine.dialects.chat import wire
-from turnfold.engine.dialects.protocol import MALFORMED, Assembled, Ended, Errored, Mark
+from turnfold.engine.dialects import DIALECTS
+from turnfold.engine.dialects.signals import MALFORMED, Assembled, Ended, Errored, Mark
 from turnfold.engine.results import Response, Usage
 from turnfold.engine.updates import ReasoningDelta
+
+DIALECT = DIALECTS["chat"]
 
 THINKING = [{"thinking": [{"text": "Hm"}, {}]}, {"text": "A"}, {"text": "B"}]
 
@@ -19,16 +21,16 @@ def fragment(index, call_id=None, name=None, arguments=None):
 
 
 def message(*chunks):
-    [item] = assemble(wire, *chunks).items
+    [item] = assemble(DIALECT, *chunks).items
     return item
 
 
 def test_requests():
     plain = {"model": "m", "stream": True, "stream_options": {"include_usage": True}}
-    assert request(wire) == {**plain, "messages": [GO, GO]}
+    assert request(DIALECT) == {**plain, "messages": [GO, GO]}
     step = {"name": "step", "description": "Do a step.", "parameters": SCHEMA}
     output = {"name": "output", "schema": SCHEMA, "strict": True}
-    assert request(wire, **FULL) == {
+    assert request(DIALECT, **FULL) == {
         **plain,
         "tools": [{"type": "function", "function": step}, HOSTED],
         "response_format": {"type": "json_schema", "json_schema": output},
@@ -50,16 +52,16 @@ def test_requests():
     ],
 )
 def test_chunks_are_kept_and_their_text_is_shown(frame, deltas):
-    assert read(wire, frame) == [Mark.KEEP, *deltas]
+    assert read(DIALECT, frame) == [Mark.KEEP, *deltas]
 
 
 def test_endings_and_errors():
-    assert read(wire, "[DONE]") == [Ended(None, {})]
-    assert read(wire, {"object": "ping"}) == [Mark.UNKNOWN]
-    assert read(wire, {"error": "No."}) == [Errored({"error": "No."})]
+    assert read(DIALECT, "[DONE]") == [Ended(None, {})]
+    assert read(DIALECT, {"object": "ping"}) == [Mark.UNKNOWN]
+    assert read(DIALECT, {"error": "No."}) == [Errored({"error": "No."})]
     choice = {"finish_reason": "error"}
     broke_off = Errored({"message": "the model broke off", **choice})
-    assert read(wire, {"choices": [choice]}) == [broke_off]
+    assert read(DIALECT, {"choices": [choice]}) == [broke_off]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +69,7 @@ def test_endings_and_errors():
 )
 def test_malformed_chunks(frame):
     with pytest.raises(MALFORMED):
-        read(wire, frame)
+        read(DIALECT, frame)
 
 
 def test_deltas_join_into_one_message():
@@ -78,7 +80,7 @@ def test_deltas_join_into_one_message():
         "completion_tokens_details": {"reasoning_tokens": 3},
     }
     assembled = assemble(
-        wire,
+        DIALECT,
         chunk(reasoning_content="H", extra_content={"a": 1}) | {"id": "r1"},
         chunk(reasoning_content="m", content="H", extra_content={"b": 2}),
         {"choices": [], "usage": usage},
@@ -91,13 +93,13 @@ def test_deltas_join_into_one_message():
 
 def test_the_habits_of_clones():
     groq = chunk() | {"x_groq": {"usage": {"prompt_tokens": 9}}}
-    assert assemble(wire, groq).response == Response("", "completed", "", usage=Usage(9))
+    assert assemble(DIALECT, groq).response == Response("", "completed", "", usage=Usage(9))
     assert message(chunk(content=THINKING)) == {"role": "assistant", "content": "AB"}
 
 
 @pytest.mark.parametrize("finish", ["length", "content_filter"])
 def test_an_early_stop_cuts_the_last_call(finish):
-    assembled = assemble(wire, chunk(finish, content="Hi"), chunk())
+    assembled = assemble(DIALECT, chunk(finish, content="Hi"), chunk())
     assert (assembled.response, assembled.cut_calls) == (
         Response("", "incomplete", "Hi", finish),
         1,
@@ -105,7 +107,7 @@ def test_an_early_stop_cuts_the_last_call(finish):
 
 
 def test_a_refusal_is_the_text_and_the_reason():
-    assembled = assemble(wire, chunk("stop", refusal="No."))
+    assembled = assemble(DIALECT, chunk("stop", refusal="No."))
     assert assembled.response == Response("", "completed", "No.", "refusal")
     assert assembled.items == [{"role": "assistant", "content": "No.", "refusal": "No."}]
 
@@ -189,5 +191,5 @@ def test_what_a_tool_message_cannot_hold_follows_in_a_user_message():
     said = {"a": "Failed.", "b": "Look.", "c": " "}
     tools = [{"role": "tool", "tool_call_id": key, "content": said[key]} for key in said]
     picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA"}}
-    assert wire.answer(RESULTS[:1]) == tools[:1]
-    assert wire.answer(RESULTS) == [*tools, user([label("b"), picture, label("c"), FILE])]
+    assert DIALECT.answer(RESULTS[:1]) == tools[:1]
+    assert DIALECT.answer(RESULTS) == [*tools, user([label("b"), picture, label("c"), FILE])]

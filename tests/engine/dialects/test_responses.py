@@ -2,7 +2,8 @@ import pytest
 
 from support.dialects import FILE, FULL, HOSTED, RESULTS, SCHEMA, assemble, read, request
 from support.play import GO, HI, call, completed, created, delta, incomplete, output, said
-from turnfold.engine.dialects.protocol import (
+from turnfold.engine.dialects import DIALECTS
+from turnfold.engine.dialects.signals import (
     MALFORMED,
     Assembled,
     Begun,
@@ -11,9 +12,10 @@ from turnfold.engine.dialects.protocol import (
     Mark,
     expect,
 )
-from turnfold.engine.dialects.responses import wire
 from turnfold.engine.results import Response, Usage
 from turnfold.engine.updates import ReasoningDelta
+
+DIALECT = DIALECTS["responses"]
 
 PLAIN = {"model": "m", "store": False, "input": [GO, GO]}
 FORMAT = {"type": "json_schema", "name": "output", "schema": SCHEMA, "strict": True}
@@ -21,16 +23,16 @@ WHY = {"code": "server_error"}
 
 
 def test_a_request_by_either_route():
-    assert request(wire) == {"stream": True, **PLAIN}
+    assert request(DIALECT) == {"stream": True, **PLAIN}
     extra = {"previous_response_id": "r1", "generate": None}
     frame = {"type": "response.create", "previous_response_id": "r1", **PLAIN}
-    assert request(wire, "websocket", extra) == frame
+    assert request(DIALECT, "websocket", extra) == frame
 
 
 def test_a_request_with_everything():
     step = {"name": "step", "description": "Do a step.", "parameters": SCHEMA, "strict": False}
-    assert request(wire, **FULL) == {
-        **request(wire),
+    assert request(DIALECT, **FULL) == {
+        **request(DIALECT),
         "instructions": "Be brief.",
         "tools": [{"type": "function", **step}, HOSTED],
         "text": {"format": FORMAT},
@@ -39,11 +41,11 @@ def test_a_request_with_everything():
 
 def test_the_users_fields_add_to_replace_or_remove_ours():
     fields = {"store": None, "top_p": 0, "text": {"verbosity": "low"}}
-    body = request(wire, fields=fields, output_schema=SCHEMA)
+    body = request(DIALECT, fields=fields, output_schema=SCHEMA)
     assert "store" not in body
     assert (body["top_p"], body["text"]) == (0, {"format": FORMAT, "verbosity": "low"})
-    assert request(wire, fields=fields)["text"] == {"verbosity": "low"}
-    assert "text" not in request(wire, fields={"text": None}, output_schema=SCHEMA)
+    assert request(DIALECT, fields=fields)["text"] == {"verbosity": "low"}
+    assert "text" not in request(DIALECT, fields={"text": None}, output_schema=SCHEMA)
 
 
 @pytest.mark.parametrize(
@@ -62,25 +64,25 @@ def test_the_users_fields_add_to_replace_or_remove_ours():
     ],
 )
 def test_what_a_frame_means(frame, signals):
-    assert read(wire, frame) == signals
+    assert read(DIALECT, frame) == signals
 
 
 @pytest.mark.parametrize("kind", ["completed", "incomplete", "done"])
 def test_endings(kind):
     frame = completed("r1") | {"type": f"response.{kind}"}
-    assert read(wire, frame) == [Ended("r1", frame)]
+    assert read(DIALECT, frame) == [Ended("r1", frame)]
 
 
 @pytest.mark.parametrize("kind", ["error", "response.error", "response.completed", None])
 def test_errors(kind):
     frame = {"type": kind, "error": WHY}
-    assert read(wire, frame) == [Errored(frame)]
+    assert read(DIALECT, frame) == [Errored(frame)]
 
 
 @pytest.mark.parametrize("frame", ["", "[]", {}, {"type": 5}, delta(None), created(5)])
 def test_malformed_frames(frame):
     with pytest.raises(MALFORMED):
-        read(wire, frame)
+        read(DIALECT, frame)
 
 
 def test_a_wrong_type_is_named():
@@ -99,22 +101,22 @@ def test_the_text_is_that_of_all_messages_and_nothing_else():
         "output_tokens_details": {"reasoning_tokens": 3},
     }
     response = Response("r1", "completed", "AB", None, Usage(9, 7, 5, 3))
-    assert assemble(wire, completed("r1", *items, usage=usage)) == Assembled(response, items)
+    assert assemble(DIALECT, completed("r1", *items, usage=usage)) == Assembled(response, items)
 
 
 @pytest.mark.parametrize("usage", [None, {"input_tokens": "9", "input_tokens_details": 5}])
 def test_odd_usage_or_a_missing_id_costs_no_answer(usage):
-    assert assemble(wire, completed(None, HI, usage=usage)).response == Response(
+    assert assemble(DIALECT, completed(None, HI, usage=usage)).response == Response(
         "", "completed", "Hi"
     )
 
 
 def test_a_refusal_is_the_text_and_the_reason():
     item = {"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}
-    response = assemble(wire, completed("r1", item)).response
+    response = assemble(DIALECT, completed("r1", item)).response
     assert (response.text, response.reason) == ("No.", "refusal")
     filtered = incomplete("r1", item, reason="content_filter")
-    assert assemble(wire, filtered).response.reason == "content_filter"
+    assert assemble(DIALECT, filtered).response.reason == "content_filter"
 
 
 def test_an_empty_output_is_rebuilt_from_the_stream():
@@ -123,7 +125,7 @@ def test_an_empty_output_is_rebuilt_from_the_stream():
 
     indexed = [done("B", output_index=1), done("old", output_index=0), done("A", output_index=0)]
     for frames in (indexed, [done("A"), done("B")]):
-        assert assemble(wire, *frames, completed("r1")).items == [said("A"), said("B")]
+        assert assemble(DIALECT, *frames, completed("r1")).items == [said("A"), said("B")]
 
 
 @pytest.mark.parametrize(
@@ -139,12 +141,12 @@ def test_an_empty_output_is_rebuilt_from_the_stream():
     ],
 )
 def test_which_calls_were_cut_short(frame, cut):
-    assert assemble(wire, frame).cut_calls == cut
+    assert assemble(DIALECT, frame).cut_calls == cut
 
 
 def test_results_are_text_where_they_can_be():
     picture = {"type": "input_image", "image_url": "data:image/png;base64,AA", "detail": "auto"}
-    assert wire.answer(RESULTS) == [
+    assert DIALECT.answer(RESULTS) == [
         output("Failed.", "a"),
         output([{"type": "input_text", "text": "Look."}, picture], "b"),
         output([FILE], "c"),

@@ -26,19 +26,19 @@ def test_skimming_agrees_with_folding_at_every_event(name):
     for end in range(len(log) + 1):
         state = fold(log[:end])
         row = Overview("s", state.turn.status, state.settings.model, end, state.at)
-        assert overview("s", records[:end].copy) == row
+        assert overview("s", records[:end]) == row
 
 
 @pytest.mark.parametrize("name", ORDINARY)
 def test_an_ordinary_log_is_read_only_once(name):
     log = ORDINARY[name]().log
     for end in range(len(log) + 1):
-        readings = [map(encode, log[:end])]
-        assert overview("s", readings.pop).events == end
+        records = map(encode, log[:end])
+        assert overview("s", records).events == end
 
 
 @pytest.mark.parametrize("change", [("Hi", "Ho"), ('"seq":7', '"seq":8')])
 def test_damage_is_noticed_in_what_is_skimmed(change):
     records = [encode(event).replace(*change) for event in answered().log]
     with pytest.raises(LogDamaged, match="record 7 of session 's'"):
-        overview("s", records.copy)
+        overview("s", records)

@@ -19,7 +19,8 @@ from support.messages import (
     used,
     user,
 )
-from turnfold.engine.pairing import ToolCall, admit, answer, pending_calls, without_reasoning
+from turnfold.engine.dialects import DIALECTS
+from turnfold.engine.pairing import ToolCall, admit, pending_calls, without_reasoning
 from turnfold.properties.validity import violations
 
 A, B = (ToolCall("function", key, "f", "{}") for key in "ab")
@@ -30,6 +31,11 @@ MAKES = {
     "responses": lambda *calls: [call(key, arguments=given) for key, given in calls],
     "anthropic": lambda *calls: [assistant([use(key, input=given) for key, given in calls])],
 }
+
+
+def answer(results, dialect):
+    rules = DIALECTS[dialect].pairing
+    return rules.enclose([rules.result(call.kind, call.id, *said) for call, *said in results], [])
 
 
 @pytest.mark.parametrize(

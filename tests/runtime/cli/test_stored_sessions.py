@@ -39,13 +39,6 @@ def test_a_listing_agrees_with_the_fold_at_every_event(scene, dialect):
             assert row == replay.Overview("s", state.turn.status, "m", state.seq, state.at)
 
 
-@pytest.mark.parametrize("scene", ["faults", "approval", "exhausted", "cancelled"])
-def test_a_listing_does_not_fold_an_ordinary_log(scene, monkeypatch):
-    store = save(log := record(**SCENES[scene]), MemoryStore())
-    monkeypatch.delattr("turnfold.engine.inspection.overview.fold")
-    assert [row.events for row in replay.list_sessions(store)] == [len(log)]
-
-
 def test_ls_shows_the_others_beside_a_damaged_session(turnfold):
     for session in ("a", "b", "c\x1b[2J"):
         save(record()[:8] if session == "a" else record(), "store", session)

@@ -1,33 +1,25 @@
-"""Requests and events of Anthropic's Messages API."""
+"""Reads the events of Anthropic's Messages API."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Literal
 
-from turnfold.engine import pairing
-from turnfold.engine.dialects.protocol import (
+from turnfold.engine.dialects.signals import (
     Assembled,
     Begun,
     Ended,
     Errored,
     Mark,
     Signal,
-    body,
-    content_of,
     count,
     expect,
 )
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
-from turnfold.engine.results import Image, Response, Result, ToolCall, Usage
-from turnfold.engine.settings import Route, Settings
+from turnfold.engine.results import Response, Usage
 from turnfold.engine.updates import ReasoningDelta
 
-VITAL = re.compile('"(content_block_(start|delta)|message_(start|delta|stop))"')
-
-_DEFAULT_MAX_TOKENS = 8192  # the API demands a value
 _STATUS: dict[str | None, Literal["completed", "incomplete", "continued"]] = {
     "max_tokens": "incomplete",
     "model_context_window_exceeded": "incomplete",
@@ -36,29 +28,11 @@ _STATUS: dict[str | None, Literal["completed", "incomplete", "continued"]] = {
 }
 
 
-def request(settings: Settings, route: Route, items: Iterable[str], extra: Item) -> str:
-    """The body of a POST."""
-    functions = [
-        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-        for tool in settings.tools
-    ]
-    schema = settings.output_schema
-    defaults = {
-        "model": settings.model,
-        "stream": True,
-        "max_tokens": _DEFAULT_MAX_TOKENS,
-        "system": settings.instructions,
-        "tools": [*functions, *settings.hosted_tools] or None,
-        "output_config": schema and {"format": {"type": "json_schema", "schema": schema}},
-    }
-    return body(defaults, settings.fields, "messages", items)
-
-
-def read(text: str) -> Sequence[Signal]:
-    """What one event means."""
-    if text == "[DONE]":
+def read(frame: str) -> Sequence[Signal]:
+    """Says what one event means."""
+    if frame == "[DONE]":
         return ()
-    event = parse(text)
+    event = parse(frame)
     match event["type"]:
         case "content_block_delta" | "content_block_start":
             piece = event.get("delta") or event["content_block"]
@@ -80,8 +54,8 @@ def read(text: str) -> Sequence[Signal]:
     return (Mark.UNKNOWN,)
 
 
-def assemble(kept: Iterable[Item], last: Item) -> Assembled:
-    """Join the blocks into one assistant message."""
+def assemble(kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
+    """Joins the blocks into one assistant message."""
     message: Item = {}
     usage: Item = {}
     starts: dict[int, Item] = {}
@@ -118,20 +92,6 @@ def assemble(kept: Iterable[Item], last: Item) -> Assembled:
         ),
     )
     return Assembled(summary, [{"role": "assistant", "content": blocks}], int(cut_in == "tool_use"))
-
-
-def part(content: str | Image) -> Item:
-    """One block of a user's message or of a result."""
-    if isinstance(content, str):
-        return {"type": "text", "text": content}
-    source = {"type": "base64", "media_type": content.media_type, "data": content.base64}
-    return {"type": "image", "source": source}
-
-
-def answer(results: Sequence[tuple[ToolCall, Result]]) -> list[Item]:
-    """One user message with a block for each call."""
-    answers = [(call, content_of(result, part), result.is_error) for call, result in results]
-    return pairing.answer(answers, "anthropic")
 
 
 def _joined(block: Item, deltas: list[Item]) -> Item:

@@ -1,66 +1,24 @@
-"""Requests and chunks of the Chat Completions API, as OpenAI and its many clones speak it."""
+"""Reads the chunks of the Chat Completions API."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from turnfold.engine import pairing
 from turnfold.engine.dialects.chat.fragments import Calls, ReasoningDetails
-from turnfold.engine.dialects.protocol import (
-    Assembled,
-    Ended,
-    Errored,
-    Mark,
-    Signal,
-    body,
-    count,
-    expect,
-    parts_of,
-)
+from turnfold.engine.dialects.signals import Assembled, Ended, Errored, Mark, Signal, count, expect
 from turnfold.engine.history.items import Item
-from turnfold.engine.history.jsontext import parse, sendable
-from turnfold.engine.results import Image, Response, Result, ToolCall, Usage
-from turnfold.engine.settings import Route, Settings
+from turnfold.engine.history.jsontext import parse
+from turnfold.engine.results import Response, Usage
 from turnfold.engine.updates import ReasoningDelta
-
-VITAL = re.compile('"choices"')
 
 _STOPPED_EARLY = ("length", "content_filter", "model_length")
 _BROKE_OFF = ("error", "insufficient_system_resource")
 
 
-def request(settings: Settings, route: Route, items: Iterable[str], extra: Item) -> str:
-    """The body of a POST."""
-    functions = [
-        {
-            "type": "function",
-            "function": {
-                "name": tool.name,
-                "description": tool.description,
-                "parameters": tool.parameters,
-            },
-        }
-        for tool in settings.tools
-    ]
-    schema = settings.output_schema
-    output = {"name": "output", "schema": schema, "strict": True}
-    defaults = {
-        "model": settings.model,
-        "stream": True,
-        "stream_options": {"include_usage": True},
-        "tools": [*functions, *settings.hosted_tools] or None,
-        "response_format": schema and {"type": "json_schema", "json_schema": output},
-    }
-    if settings.instructions:
-        items = [sendable({"role": "system", "content": settings.instructions}), *items]
-    return body(defaults, settings.fields, "messages", items)
-
-
-def read(text: str) -> Sequence[Signal]:
-    """What one chunk means."""
-    if text == "[DONE]":
+def read(frame: str) -> Sequence[Signal]:
+    """Says what one chunk means."""
+    if frame == "[DONE]":
         return (Ended(None, {}),)
-    chunk = parse(text)
+    chunk = parse(frame)
     if chunk.get("error"):
         return (Errored(chunk),)
     if "choices" not in chunk and "usage" not in chunk:
@@ -74,8 +32,8 @@ def read(text: str) -> Sequence[Signal]:
     return signals
 
 
-def assemble(kept: Iterable[Item], last: Item) -> Assembled:
-    """Join the deltas into one assistant message."""
+def assemble(kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
+    """Joins the deltas into one assistant message."""
     texts: defaultdict[str, list[str]] = defaultdict(list)
     calls, details = Calls(), ReasoningDetails()
     extra: Item = {}
@@ -121,24 +79,6 @@ def assemble(kept: Iterable[Item], last: Item) -> Assembled:
     return Assembled(summary, [message], cut_calls=int(incomplete))
 
 
-def part(content: str | Image) -> Item:
-    """One part of a user's message."""
-    if isinstance(content, str):
-        return {"type": "text", "text": content}
-    return {"type": "image_url", "image_url": {"url": content.data_url}}
-
-
-def answer(results: Sequence[tuple[ToolCall, Result]]) -> list[Item]:
-    """A tool message for each call. They hold only text, so a user message brings the rest."""
-    attached: list[Item] = []
-    for call, result in results:
-        if result.images or result.parts:
-            label = f"Attached to the result of call {call.id}:"
-            attached += parts_of(label, result, part)
-    items = pairing.answer([(call, res.text, res.is_error) for call, res in results], "chat")
-    return [*items, {"role": "user", "content": attached}] if attached else items
-
-
 def _first_choice(chunk: Item) -> Item:
     for choice in chunk.get("choices") or ():
         if not choice.get("index"):
@@ -147,12 +87,12 @@ def _first_choice(chunk: Item) -> Item:
 
 
 def _delta(choice: Item) -> Item:
-    """Some hosts stream the whole message in one chunk."""
+    """Returns a choice's delta, or the whole message from hosts that send one."""
     return choice.get("delta", choice.get("message")) or {}
 
 
 def _pieces(delta: Item) -> Iterator[tuple[str, str]]:
-    """Each piece of text in a delta, with the field that it belongs to."""
+    """Returns each piece of text in a delta, with the field that it belongs to."""
     for name in ("reasoning_content", "reasoning"):
         if piece := delta.get(name):
             yield name, expect(piece, str)

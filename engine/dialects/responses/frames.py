@@ -1,28 +1,23 @@
-"""Requests and frames of the Responses API, over a WebSocket or HTTP."""
+"""Reads the frames of the Responses API."""
 
-import re
 from collections.abc import Iterable, Sequence
 
-from turnfold.engine import pairing
-from turnfold.engine.dialects.protocol import (
+from attrs import evolve
+
+from turnfold.engine.dialects.signals import (
     Assembled,
     Begun,
     Ended,
     Errored,
     Mark,
     Signal,
-    body,
-    content_of,
     count,
     expect,
 )
 from turnfold.engine.history.items import Item
-from turnfold.engine.history.jsontext import parse, sendable
-from turnfold.engine.results import Image, Response, Result, ToolCall, Usage
-from turnfold.engine.settings import Route, Settings
+from turnfold.engine.history.jsontext import parse
+from turnfold.engine.results import Response, Usage
 from turnfold.engine.updates import ReasoningDelta
-
-VITAL = re.compile(r'"response\.(completed|incomplete|failed|done|output_item\.done)"')
 
 _TEXT = frozenset({"response.output_text.delta", "response.refusal.delta"})
 _REASONING = frozenset({"response.reasoning_text.delta", "response.reasoning_summary_text.delta"})
@@ -50,66 +45,35 @@ _MARKS: dict[str, tuple[Mark, ...]] = {
 }
 
 
-def request(settings: Settings, route: Route, items: Iterable[str], extra: Item) -> str:
-    """A `response.create` frame, or the body of a POST."""
-    functions = [
-        {
-            "type": "function",
-            "name": tool.name,
-            "description": tool.description,
-            "parameters": tool.parameters,
-            "strict": False,
-        }
-        for tool in settings.tools
-    ]
-    schema = settings.output_schema
-    output = {"type": "json_schema", "name": "output", "schema": schema, "strict": True}
-    defaults = {
-        **({"type": "response.create"} if route == "websocket" else {"stream": True}),
-        "model": settings.model,
-        "store": False,
-        "instructions": settings.instructions,
-        "tools": [*functions, *settings.hosted_tools] or None,
-        "text": schema and {"format": output},
-        **extra,
-    }
-    return body(defaults, settings.fields, "input", items)
-
-
-def steer(response_id: str, items: Sequence[Item]) -> str:
-    """The frame that adds the user's messages to a response in flight."""
-    return sendable({"type": "response.steer", "previous_response_id": response_id, "input": items})
-
-
-def read(text: str) -> Sequence[Signal]:
-    """What one frame means."""
-    if text == "[DONE]":
+def read(frame: str) -> Sequence[Signal]:
+    """Says what one frame means."""
+    if frame == "[DONE]":
         return ()
-    frame = parse(text)
-    kind = frame.get("type")
+    event = parse(frame)
+    kind = event.get("type")
     if kind in _TEXT:
-        return (expect(frame["delta"], str),)
+        return (expect(event["delta"], str),)
     if kind in _REASONING:
-        return (ReasoningDelta(expect(frame["delta"], str)),)
+        return (ReasoningDelta(expect(event["delta"], str)),)
     if (marks := _MARKS.get(kind)) is not None:
         return marks
     if kind == "response.created":
-        return (Begun(expect(frame["response"]["id"], str)),)
+        return (Begun(expect(event["response"]["id"], str)),)
     if kind in _ENDINGS or kind == "response.failed":
-        response = frame.get("response")
+        response = event.get("response")
         if not isinstance(response, dict):
-            return (Errored(frame),)
+            return (Errored(event),)
         if kind == "response.failed" or response.get("status") in ("failed", "cancelled"):
             return (Errored({"error": response.get("error")}),)
-        return (Ended(response.get("id"), frame),)
-    if kind in ("error", "response.error") or (kind is None and frame.get("error")):
-        return (Errored(frame),)
+        return (Ended(response.get("id"), event),)
+    if kind in ("error", "response.error") or (kind is None and event.get("error")):
+        return (Errored(event),)
     expect(kind, str)
     return (Mark.UNKNOWN,)
 
 
-def assemble(kept: Iterable[Item], last: Item) -> Assembled:
-    """Take the last frame's output, or the streamed items from hosts that leave it empty."""
+def assemble(kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
+    """Takes the last frame's output, or the streamed items from hosts that leave it empty."""
     response = last["response"]
     items = response.get("output") or _streamed_items(kept)
     parts = [
@@ -136,24 +100,16 @@ def assemble(kept: Iterable[Item], last: Item) -> Assembled:
         ),
     )
     cut = [_is_cut(item, items, incomplete) for item in items if "call_id" in item]
+    if streamed and not summary.text:  # some hosts leave the streamed text out of their items
+        first_call = next((n for n, item in enumerate(items) if "call_id" in item), len(items))
+        message = {"role": "assistant", "content": streamed}
+        items = [*items[:first_call], message, *items[first_call:]]
+        summary = evolve(summary, text=streamed)
     return Assembled(summary, expect(items, list), len(cut) - [*cut, True].index(True))
 
 
-def part(content: str | Image) -> Item:
-    """One part of a user's message or of a result."""
-    if isinstance(content, str):
-        return {"type": "input_text", "text": content}
-    return {"type": "input_image", "image_url": content.data_url, "detail": "auto"}
-
-
-def answer(results: Sequence[tuple[ToolCall, Result]]) -> list[Item]:
-    """One output item for each call."""
-    answers = [(call, content_of(result, part), result.is_error) for call, result in results]
-    return pairing.answer(answers, "responses")
-
-
 def _streamed_items(kept: Iterable[Item]) -> list[Item]:
-    by_index = {frame.get("output_index", order): frame["item"] for order, frame in enumerate(kept)}
+    by_index = {event.get("output_index", order): event["item"] for order, event in enumerate(kept)}
     return [by_index[index] for index in sorted(by_index)]
 
 

@@ -1,0 +1,67 @@
+"""Anthropic's Messages API."""
+
+import re
+from collections.abc import Mapping
+from typing import ClassVar
+
+from turnfold.engine.dialects.anthropic import frames, pairing
+from turnfold.engine.dialects.protocol import Dialect
+from turnfold.engine.events import Remedy
+from turnfold.engine.history.items import Item
+from turnfold.engine.results import Image
+from turnfold.engine.settings import Route, Settings
+
+_DEFAULT_MAX_TOKENS = 8192  # the API demands a value
+
+
+class Anthropic(Dialect):
+    """A history is a list of messages whose content blocks hold the calls and results."""
+
+    name = "anthropic"
+    path = "/messages"
+    provider = "anthropic"
+    # Compatible servers know this version, and the later one rejects `temperature`.
+    headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2023-06-01"}
+    key_header = "x-api-key"
+
+    essential = re.compile('"(content_block_(start|delta)|message_(start|delta|stop))"')
+    error_codes: ClassVar[Mapping[Remedy, str]] = {
+        "back_off": "rate_limit_error|overloaded_error|api_error|timeout_error",
+    }
+    error_phrases: ClassVar[Mapping[Remedy, str]] = {
+        "drop_reasoning": "Invalid `signature`|bound to a different conversation"
+        "|blocks.{0,60} cannot be modified",
+        "repair": "found without (a corresponding|`tool_result`)|unexpected `tool_use_id`"
+        "|must have a single result|ids must be unique",
+    }
+
+    pairing = pairing
+    proofs = ("tool_use", "tool_result", "server_tool_use", "redacted_thinking")
+    hints = ("thinking", "image", "document", "mcp_tool_use")
+
+    read = staticmethod(frames.read)
+    assemble = staticmethod(frames.assemble)
+
+    def default_fields(self, settings: Settings, route: Route) -> Item:
+        functions = [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            for tool in settings.tools
+        ]
+        schema = settings.output_schema
+        return {
+            "model": settings.model,
+            "stream": True,
+            "max_tokens": _DEFAULT_MAX_TOKENS,
+            "system": settings.instructions,
+            "tools": [*functions, *settings.hosted_tools] or None,
+            "output_config": schema and {"format": {"type": "json_schema", "schema": schema}},
+        }
+
+    def wrote(self, request: Item) -> bool:
+        return "system" in request
+
+    def part(self, content: str | Image) -> Item:
+        if isinstance(content, str):
+            return {"type": "text", "text": content}
+        source = {"type": "base64", "media_type": content.media_type, "data": content.base64}
+        return {"type": "image", "source": source}

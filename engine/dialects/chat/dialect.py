@@ -1,0 +1,68 @@
+"""The Chat Completions API, as OpenAI and its many clones speak it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from turnfold.engine.dialects.chat import frames, pairing
+from turnfold.engine.dialects.protocol import Dialect
+from turnfold.engine.events import Remedy
+from turnfold.engine.history.items import Item
+from turnfold.engine.results import Image, Result, ToolCall
+from turnfold.engine.settings import Route, Settings
+
+
+class Chat(Dialect):
+    """A history is a list of messages, with a "tool" message for each result."""
+
+    name = "chat"
+    path = "/chat/completions"
+
+    essential = re.compile('"choices"')
+    error_phrases: ClassVar[Mapping[Remedy, str]] = {
+        "repair": "did not have response messages|must be a response to a prece",
+    }
+
+    pairing = pairing
+    proofs = ("tool", "tool_calls")
+    hints = ("function", "image_url", "file")
+
+    read = staticmethod(frames.read)
+    assemble = staticmethod(frames.assemble)
+
+    def default_fields(self, settings: Settings, route: Route) -> Item:
+        functions = [
+            {
+                "type": "function",
+                "function": {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "parameters": tool.parameters,
+                },
+            }
+            for tool in settings.tools
+        ]
+        schema, instructions = settings.output_schema, settings.instructions
+        output = {"name": "output", "schema": schema, "strict": True}
+        return {
+            "model": settings.model,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "tools": [*functions, *settings.hosted_tools] or None,
+            "response_format": schema and {"type": "json_schema", "json_schema": output},
+            "messages": [{"role": "system", "content": instructions}] if instructions else [],
+        }
+
+    def part(self, content: str | Image) -> Item:
+        if isinstance(content, str):
+            return {"type": "text", "text": content}
+        return {"type": "image_url", "image_url": {"url": content.data_url}}
+
+    def answer(self, results: Sequence[tuple[ToolCall, Result]]) -> list[Item]:
+        # A tool message holds only text, so a user message brings the rest.
+        attached: list[Item] = []
+        for call, result in results:
+            if result.images or result.parts:
+                attached += self.parts(f"Attached to the result of call {call.id}:", result)
+        items = super().answer([(call, Result(result.text)) for call, result in results])
+        return [*items, {"role": "user", "content": attached}] if attached else items

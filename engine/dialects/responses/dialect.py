@@ -1,0 +1,113 @@
+"""OpenAI's Responses API, over a WebSocket or HTTP."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import ClassVar
+
+from turnfold.engine.dialects.protocol import Dialect
+from turnfold.engine.dialects.responses import frames, pairing
+from turnfold.engine.events import Remedy
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import sendable
+from turnfold.engine.results import Image
+from turnfold.engine.settings import Route, Settings
+
+_STEER_KEYS = frozenset({"type", "role", "content"})
+
+
+class ResponsesSocket:
+    """The WebSocket mode of the Responses API."""
+
+    headers: Mapping[str, str] = {"OpenAI-Beta": "responses-websocket=v1"}
+
+    def chain_fields(self, parent: str | None, warm_up: bool) -> Item:
+        return {"previous_response_id": parent, "generate": False if warm_up else None}
+
+    def steer(self, settings: Settings, response_id: str, items: Sequence[Item]) -> str | None:
+        plain = all(item.get("role") == "user" and item.keys() <= _STEER_KEYS for item in items)
+        if not plain or settings.fields.get("context_management"):
+            return None
+        frame = {"type": "response.steer", "previous_response_id": response_id, "input": items}
+        return sendable(frame)
+
+
+class Responses(Dialect):
+    """A history is a flat list of items: messages, reasoning, calls and their outputs."""
+
+    name = "responses"
+    path = "/responses"
+    socket = ResponsesSocket()
+    history_field = "input"
+
+    essential = re.compile(r'"response\.(completed|incomplete|failed|done|output_item\.done)"')
+    error_codes: ClassVar[Mapping[Remedy, str]] = {
+        "give_up": "insufficient_quota|billing_.*|credit_balance_exhausted|.*_spend_limit_exceeded"
+        "|organization_usage_limit_exceeded|usage_limit_reached|context_length_exceeded",
+        "resend": "previous_response_not_found",
+        "rotate": "websocket_(connection|stream)_limit_reached",
+        "drop_reasoning": "invalid_encrypted_content",
+        "back_off": "rate_limit_exceeded|slow_down|server_is_overloaded|server_error"
+        "|conversation_locked|vector_store_timeout",
+    }
+    error_phrases: ClassVar[Mapping[Remedy, str]] = {
+        "resend": "Invalid `previous_response_id`",
+        "drop_reasoning": "Items are not persisted when",
+        "repair": "No tool (output|call) found for|provided without its required"
+        "|Duplicate item found|Expected an ID that begins with",
+    }
+
+    pairing = pairing
+    pairs_at_any_distance = True
+    proofs = ("input_text", "output_text", "item")
+    hints = ("input_image", "input_file")
+
+    read = staticmethod(frames.read)
+    assemble = staticmethod(frames.assemble)
+
+    def default_fields(self, settings: Settings, route: Route) -> Item:
+        functions = [
+            {
+                "type": "function",
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": tool.parameters,
+                "strict": False,
+            }
+            for tool in settings.tools
+        ]
+        schema = settings.output_schema
+        output = {"type": "json_schema", "name": "output", "schema": schema, "strict": True}
+        return {
+            **({"type": "response.create"} if route == "websocket" else {"stream": True}),
+            "model": settings.model,
+            "store": False,
+            "instructions": settings.instructions,
+            "tools": [*functions, *settings.hosted_tools] or None,
+            "text": schema and {"format": output},
+        }
+
+    def wrote(self, request: Item) -> bool:
+        return not isinstance(request.get("messages"), list)
+
+    def resemblance(self, marks: Collection[str]) -> int:
+        # Anthropic's replies have the type "message" too, but their parts are called "text".
+        return super().resemblance(marks) or int("message" in marks and "text" not in marks)
+
+    def compaction_start(self, items: Sequence[Item]) -> int | None:
+        for position, item in enumerate(items):
+            if "call_id" in item:
+                break
+            if item.get("type") == "compaction":
+                return position
+        return None
+
+    def part(self, content: str | Image) -> Item:
+        if isinstance(content, str):
+            return {"type": "input_text", "text": content}
+        return {"type": "input_image", "image_url": content.data_url, "detail": "auto"}
+
+    def is_part(self, item: Item) -> bool:
+        return "role" not in item and str(item.get("type")).startswith("input_")
+
+    def awaits_reply(self, item: Item) -> bool:
+        return item.get("role") == "user" or str(item.get("type")).endswith("_output")

@@ -1,0 +1,74 @@
+"""What a dialect makes of frames: a signal for each one, and a response from them all."""
+
+from enum import Enum, auto
+from typing import TypeAlias, TypeVar
+
+from attrs import frozen
+
+from turnfold.engine.history.items import Item
+from turnfold.engine.results import Response
+from turnfold.engine.updates import ReasoningDelta
+
+T = TypeVar("T")
+
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+"""What reading a frame of the wrong shape raises."""
+
+
+class Mark(Enum):
+    """Signals that carry nothing."""
+
+    KEEP = auto()  # `assemble` needs this frame
+    UNKNOWN = auto()
+    STEER_ACCEPTED = auto()
+    STEER_FAILED = auto()
+
+
+@frozen
+class Begun:
+    """The server has begun a response."""
+
+    id: str
+
+
+@frozen
+class Ended:
+    """The response is whole, and `frame` is its last."""
+
+    id: str | None
+    frame: Item
+
+
+@frozen
+class Errored:
+    """The response failed, and `frame` says why."""
+
+    frame: Item
+
+
+Signal: TypeAlias = str | ReasoningDelta | Mark | Begun | Ended | Errored
+"""A string is more of the answer. It is by far the commonest, so it has no class of its own."""
+
+
+@frozen
+class Assembled:
+    """A finished response with its items, as the provider sent them."""
+
+    response: Response
+    items: list[Item]
+    cut_calls: int = 0
+    """How many of its calls, counted from the last, were cut short."""
+
+
+def expect(value: object, kind: type[T]) -> T:
+    """Returns `value`, or raises `TypeError` if it is not a `kind`."""
+    if not isinstance(value, kind):
+        raise TypeError(f"expected {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def count(usage: object, *path: str) -> int:
+    """Returns the token count at `path`. A missing or odd one is 0, and fails no response."""
+    for key in path:
+        usage = usage.get(key) if isinstance(usage, dict) else None
+    return usage if isinstance(usage, int) else 0
