@@ -1,11 +1,10 @@
 """Describing a refusal or a network error as a `Close`."""
 
 import ssl
-from collections.abc import AsyncIterable, Iterable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
 import anyio
-import h11
+import httpcore2
 
 from turnfold.engine.close import HINT_HEADERS, Close
 from turnfold.transports.protocol import LinkClosed
@@ -22,7 +21,8 @@ FAILURES = (
     anyio.EndOfStream,
     anyio.BrokenResourceError,
     anyio.ClosedResourceError,
-    h11.ProtocolError,
+    httpcore2.ProtocolError,
+    httpcore2.ConnectionNotAvailable,
 )
 """What dialling, reading or writing may raise."""
 
@@ -45,8 +45,8 @@ def describe(error: BaseException) -> Close:
         )
     if isinstance(error, OSError):
         return Close(reason=error.strerror or str(error), cause="network")
-    if isinstance(error, h11.ProtocolError):
-        # h11's own message quotes the offending bytes, which may be our request echoed back.
+    if isinstance(error, httpcore2.ProtocolError) and error.__cause__:
+        # The parser's own message quotes the offending bytes, which may be our request echoed back.
         return Close(reason="the HTTP answer was cut short or malformed", cause="network")
     return describe(error.__cause__) if error.__cause__ else ENDED
 
@@ -56,21 +56,20 @@ def too_large(limit: int) -> Close:
     return Close(1009, f"a message passed max_frame_size ({limit} bytes)", "frame_too_large")
 
 
-async def refusal(
-    reason: str, status: int, headers: Iterable[tuple[bytes, bytes]], body: AsyncIterable[bytes]
-) -> Close:
+async def refusal(reason: str, response: httpcore2.Response) -> Close:
     """Describe an HTTP answer that is not the wanted one, reading the start of its body."""
     start = bytearray()
     # However the body breaks off, what came of it is reported with the status.
     with anyio.move_on_after(_BODY_WAIT), suppress(Exception):
-        async for chunk in body:
-            start += chunk
-            if len(start) >= MAX_BODY:
-                break
-    named = ((name.decode().lower(), value.decode("latin-1")) for name, value in headers)
+        async with aclosing(response.aiter_stream()) as body:
+            async for chunk in body:
+                start += chunk
+                if len(start) >= MAX_BODY:
+                    break
+    named = ((name.decode().lower(), value.decode("latin-1")) for name, value in response.headers)
     return Close(
         reason=reason,
-        status=status,
+        status=response.status,
         body=start[:MAX_BODY].decode(errors="replace"),
         hints=tuple(header for header in named if header[0] in HINT_HEADERS),
     )

@@ -6,8 +6,11 @@ masked: a placeholder stands for it everywhere but in the request that is sent.
 """
 
 import json
+import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from os.path import commonprefix
 from typing import Any
 from urllib.parse import quote
@@ -25,6 +28,8 @@ _ERROR_TYPES = ("error", "response.error", "response.failed")
 
 # A server may cut a key short, as a close reason's 123 bytes force it to. This much gives it away.
 _TELLING_LENGTH = 16
+
+_active: "ContextVar[Redactor | None]" = ContextVar("turnfold_redactor", default=None)
 
 
 class Redactor:
@@ -67,8 +72,24 @@ class Redactor:
             return frames
         return [self.text(f) if self._found_in(f) and _is_error(f) else f for f in frames]
 
+    @contextmanager
+    def filtering(self, logger: str) -> Iterator[None]:
+        """Redacts what the calling task writes to a library's logger during the block."""
+        logging.getLogger(logger).addFilter(_redact_record)
+        token = _active.set(self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
     def _found_in(self, text: str) -> bool:
         return any(map(text.__contains__, self._heads))
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    if redactor := _active.get():
+        record.msg, record.args = redactor.text(record.getMessage()), ()
+    return True
 
 
 def _is_dummy(credential: str) -> bool:

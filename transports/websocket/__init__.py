@@ -2,21 +2,27 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Literal, Protocol
+from typing import Protocol, cast
 
 import anyio
 import anyio.lowlevel
+import httpcore2
 import sniffio
 from anyio.abc import ByteStream
 from websockets.utils import accept_key, generate_key
 
 from turnfold.engine.close import Close
+from turnfold.engine.settings import Route
 from turnfold.transports.endpoint import Endpoint
-from turnfold.transports.failures import FAILURES, describe
+from turnfold.transports.endpoint.signin import sign_in
+from turnfold.transports.failures import ENDED, FAILURES, describe
 from turnfold.transports.inbox import HUNG_UP, Inbox, encodable
-from turnfold.transports.net.dial import Wire, dial, sign_in, switch
+from turnfold.transports.net.connection import HttpConnection
+from turnfold.transports.net.dial import dial
 from turnfold.transports.protocol import Link, LinkClosed
 from turnfold.transports.tasks import in_background
+
+_READ_SIZE = 64 << 10
 
 
 class Framing(Protocol):
@@ -38,7 +44,7 @@ class Framing(Protocol):
 class WebSocketTransport:
     """Dials sockets: with trio-websocket under trio, and with websockets under asyncio."""
 
-    route: Literal["websocket"] = "websocket"
+    route: Route = "websocket"
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
@@ -57,13 +63,21 @@ class WebSocketTransport:
         """Do nothing, as no socket outlives its link."""
 
 
-class _SocketLink:
-    def __init__(self, endpoint: Endpoint, wire: Wire, early: bytes, inbox: Inbox) -> None:
+class _WebSocketLink:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        connection: HttpConnection,
+        incoming: httpcore2.AsyncNetworkStream,
+        inbox: Inbox,
+    ) -> None:
         self._endpoint = endpoint
-        self._stream, self._tcp = wire.stream, wire.tcp
+        self._tcp = connection.tcp
+        self._incoming = incoming
         self._inbox = inbox
-        self._early = early
-        self._framing = _framing()(wire.stream, inbox.frames.append, endpoint.max_frame_size)
+        self._framing = _framing()(
+            connection.byte_stream, inbox.frames.append, endpoint.max_frame_size
+        )
 
     async def send(self, text: str) -> None:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -74,12 +88,13 @@ class _SocketLink:
         self._inbox.raise_if_ended()
 
     async def receive(self) -> list[str]:
-        if self._inbox.has_news:
+        if self._inbox.is_ready:
             await anyio.lowlevel.checkpoint()
-        while not self._inbox.has_news:
-            early, self._early = self._early, b""
+        while not self._inbox.is_ready:
             try:
-                await self._framing.feed(early or await self._stream.receive())
+                if not (data := await self._incoming.read(_READ_SIZE)):
+                    raise LinkClosed(ENDED)
+                await self._framing.feed(data)
             except FAILURES as error:
                 close = describe(error)
                 await self.hang_up(close, 1009 if close.cause == "frame_too_large" else 1002)
@@ -121,23 +136,25 @@ def _framing() -> Callable[[ByteStream, Callable[[str], None], int], Framing]:
     return AsyncioFraming
 
 
-async def _open(endpoint: Endpoint) -> _SocketLink:
+async def _open(endpoint: Endpoint) -> _WebSocketLink:
     headers, redactor = await sign_in(endpoint)
-    try:
-        wire = await dial(endpoint)
+    inbox = Inbox(redactor)
+    with inbox.ending_on_failure():
+        connection = await dial(endpoint)
         try:
-            early = await _upgrade(wire, endpoint.address.target, headers)
-            return _SocketLink(endpoint, wire, early, Inbox(redactor))
+            incoming = await _upgrade(connection, endpoint.address.target, headers)
+            link = _WebSocketLink(endpoint, connection, incoming, inbox)
         except BaseException:
-            wire.tcp.close()
+            connection.tcp.close()
             raise
-    except FAILURES as error:
-        close = describe(error)
-    raise LinkClosed(redactor.close(close))  # out here, so that no unredacted error is chained
+    inbox.raise_if_ended()
+    return link
 
 
-async def _upgrade(wire: Wire, target: str, headers: dict[str, str]) -> bytes:
-    """Shake hands, and return any bytes that came early.
+async def _upgrade(
+    connection: HttpConnection, target: str, headers: dict[str, str]
+) -> httpcore2.AsyncNetworkStream:
+    """Makes the opening handshake, and returns a stream of the bytes that follow it.
 
     Both libraries could do this, but they lose some refusals, and each different ones.
     """
@@ -148,8 +165,9 @@ async def _upgrade(wire: Wire, target: str, headers: dict[str, str]) -> bytes:
         "Sec-WebSocket-Key": nonce,
         "Sec-WebSocket-Version": "13",
     }
-    answer, early = await switch(wire, "GET", target, headers | upgrade)
+    response = await connection.switch_protocols("GET", target, headers | upgrade)
+    answer = {name.lower(): value for name, value in response.headers}
     proof = accept_key(nonce).encode()
     if answer.get(b"sec-websocket-accept") != proof or answer.get(b"sec-websocket-extensions"):
         raise LinkClosed(Close(reason="the WebSocket handshake was not valid", cause="network"))
-    return early
+    return cast(httpcore2.AsyncNetworkStream, response.extensions["network_stream"])
