@@ -8,7 +8,7 @@ __all__ = ["DEFAULT_URL", "Endpoint", "Link", "LinkClosed", "Tls", "Transport", 
 
 
 def transport_for(endpoint: Endpoint) -> Transport:
-    """Make the transport that the endpoint's scheme asks for. Nothing is dialled yet."""
+    """Returns the transport for the endpoint's URL scheme. Nothing is dialled yet."""
     if endpoint.route == "websocket":
         from turnfold.transports.websocket import WebSocketTransport
 

@@ -1,4 +1,4 @@
-"""Describing a refusal or a network error as a `Close`."""
+"""Describes a refusal or a network error as a `Close`."""
 
 import ssl
 from contextlib import aclosing, suppress
@@ -12,7 +12,7 @@ from turnfold.transports.protocol import LinkClosed
 MAX_BODY = 16 * 1024
 """How many bytes of a refusal's body are kept."""
 
-# The status is the news. A body that never ends must not turn a refusal into a timeout.
+# The status matters most. A body that never ends must not turn a refusal into a timeout.
 _BODY_WAIT = 1.0
 
 FAILURES = (
@@ -31,7 +31,7 @@ BAD_FRAME = Close(reason="the server broke the WebSocket protocol", cause="netwo
 
 
 def describe(error: BaseException) -> Close:
-    """Say what one of `FAILURES` means."""
+    """Returns the `Close` that describes one of `FAILURES`."""
     if isinstance(error, LinkClosed):
         return error.close
     if isinstance(error, ssl.SSLCertVerificationError):
@@ -39,9 +39,9 @@ def describe(error: BaseException) -> Close:
         return Close(reason=reason, cause="certificate")
     if isinstance(error, ssl.SSLError):
         alert = str(getattr(error, "reason", None) or error)
-        about_ours = "CERTIFICATE" in alert or "UNKNOWN_CA" in alert
+        about_our_cert = "CERTIFICATE" in alert or "UNKNOWN_CA" in alert
         return Close(
-            reason=f"TLS failed: {alert}", cause="certificate" if about_ours else "network"
+            reason=f"TLS failed: {alert}", cause="certificate" if about_our_cert else "network"
         )
     if isinstance(error, OSError):
         return Close(reason=error.strerror or str(error), cause="network")
@@ -52,12 +52,12 @@ def describe(error: BaseException) -> Close:
 
 
 def too_large(limit: int) -> Close:
-    """Describe an incoming message that passed our own limit."""
+    """Describes an incoming message that passed our own limit."""
     return Close(1009, f"a message passed max_frame_size ({limit} bytes)", "frame_too_large")
 
 
 async def refusal(reason: str, response: httpcore2.Response) -> Close:
-    """Describe an HTTP answer that is not the wanted one, reading the start of its body."""
+    """Describes an unwanted HTTP response by its status, hints and the start of its body."""
     start = bytearray()
     # However the body breaks off, what came of it is reported with the status.
     with anyio.move_on_after(_BODY_WAIT), suppress(Exception):

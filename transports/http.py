@@ -35,7 +35,7 @@ class HttpTransport:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._idle: list[HttpConnection] = []
+        self._connections: list[HttpConnection] = []
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Link]:
@@ -46,21 +46,24 @@ class HttpTransport:
             connection = await self._take_connection()
         inbox.raise_if_ended()
         link = _HttpLink(self._endpoint, headers, inbox)
-        async with in_background(partial(link.exchange, connection, self._idle)):
+        async with in_background(partial(link.exchange, connection)):
             yield link
 
     async def aclose(self) -> None:
-        """Closes the connections that were kept alive."""
-        while self._idle:
-            await self._idle.pop().aclose()
+        """Closes every connection."""
+        while self._connections:
+            await self._connections.pop().aclose()
 
     async def _take_connection(self) -> HttpConnection:
-        while self._idle:
-            if (connection := self._idle.pop(0)).is_reusable():
+        for connection in [each for each in self._connections if not each.in_use]:
+            if connection.is_reusable():
+                connection.in_use = True
                 return connection
-            await connection.aclose()
+            self._connections.remove(connection)
+            await connection.aclose()  # never yields, so no other link can take the next one
         # Many proxies tunnel only to port 443, so a plain request is forwarded.
-        return await dial(self._endpoint, tunnel=self._endpoint.address.secure)
+        self._connections.append(await dial(self._endpoint, tunnel=self._endpoint.address.secure))
+        return self._connections[-1]
 
 
 class _HttpLink:
@@ -81,15 +84,12 @@ class _HttpLink:
         self._changed.set()
 
     async def receive(self) -> list[str]:
-        if self._inbox.is_ready:
-            await anyio.lowlevel.checkpoint()
-        while not self._inbox.is_ready:
-            await self._wait_for_change()
+        frames = await self._inbox.take(self._wait_for_change)
         self._unread = 0
         self._changed.set()
-        return self._inbox.take()
+        return frames
 
-    async def exchange(self, connection: HttpConnection, idle: list[HttpConnection]) -> None:
+    async def exchange(self, connection: HttpConnection) -> None:
         """Posts the request once there is one, reads the response, and frees the connection."""
         try:
             while self._body is None:
@@ -103,9 +103,8 @@ class _HttpLink:
             raise
         finally:
             self._changed.set()
-            if connection.is_idle():
-                idle.append(connection)
-            else:
+            connection.in_use = False
+            if not connection.is_idle():
                 await connection.aclose()
 
     async def _wait_for_change(self) -> None:

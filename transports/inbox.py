@@ -1,7 +1,9 @@
-"""What every link shares: the frames that it has read."""
+"""The queue of received frames that both kinds of link use."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+
+import anyio.lowlevel
 
 from turnfold.engine.close import Close
 from turnfold.transports.failures import FAILURES, describe
@@ -12,20 +14,15 @@ HUNG_UP = Close(1000, "the link was closed from this side", "local")
 
 
 class Inbox:
-    """Frames that wait for `receive`, and behind them the reason that there are no more."""
+    """Holds a link's frames until `receive` takes them, and then the reason that it ended."""
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
         self.frames: list[str] = []
         self._close: Close | None = None
 
-    @property
-    def is_ready(self) -> bool:
-        """Whether there are frames to take, or an ending to raise."""
-        return bool(self.frames) or self._close is not None
-
     def end(self, close: Close) -> None:
-        """Say how the link ended. The first word counts: what follows is its consequence."""
+        """Records how the link ended. Only the first call counts: later ones are its effects."""
         if self._close is None:
             self._close = self._redactor.close(close)
 
@@ -39,12 +36,16 @@ class Inbox:
             self.end(describe(error))
 
     def raise_if_ended(self) -> None:
-        """Raise `LinkClosed` if the link has ended."""
+        """Raises `LinkClosed` if the link has ended."""
         if self._close is not None:
             raise LinkClosed(self._close)
 
-    def take(self) -> list[str]:
-        """Hand over all the frames. After the last, raise `LinkClosed`."""
+    async def take(self, wait_for_more: Callable[[], Awaitable[None]]) -> list[str]:
+        """Waits for a frame, and returns all that came. After the last, raises `LinkClosed`."""
+        if self.frames or self._close:
+            await anyio.lowlevel.checkpoint()
+        while not (self.frames or self._close):
+            await wait_for_more()
         if not self.frames:
             self.raise_if_ended()
         batch = self.frames.copy()
@@ -53,5 +54,5 @@ class Inbox:
 
 
 def encodable(request: str) -> str:
-    """Write lone surrogates, which UTF-8 cannot carry, as the JSON escapes that mean the same."""
+    """Returns the request with JSON escapes for lone surrogates, which UTF-8 cannot carry."""
     return request if request.isascii() else request.encode(errors="backslashreplace").decode()

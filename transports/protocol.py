@@ -1,4 +1,4 @@
-"""What the driver asks of a transport: carry text, and say how the link ended."""
+"""The interface of a transport, which carries text and reports how each link ended."""
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
@@ -18,15 +18,15 @@ class LinkClosed(TurnfoldError):
 
 
 class Link(Protocol):
-    """One connection. One task sends while another receives."""
+    """An open line to a provider. One task sends on it while another receives."""
 
     async def send(self, text: str) -> None:
-        """Send one request. A failure may raise `LinkClosed`, and must end `receive` too."""
+        """Sends one request. A failure may raise `LinkClosed`, and must end `receive` too."""
 
     async def receive(self) -> Sequence[str]:
-        """Wait for a frame, and return it with any that are ready behind it.
+        """Waits for a frame, and returns it with any that are ready behind it.
 
-        After the last frame, raise `LinkClosed`.
+        After the last frame, raises `LinkClosed`.
         """
 
 
@@ -38,7 +38,7 @@ class Transport(Protocol):
         """A "websocket" link serves many requests. An "http" link serves one, then ends."""
 
     def connect(self) -> AbstractAsyncContextManager[Link]:
-        """Open a link, or raise `LinkClosed`. The driver cancels the block to hang up."""
+        """Opens a link, or raises `LinkClosed`. The driver cancels the block to hang up."""
 
     async def aclose(self) -> None:
-        """Release what outlives a link, such as a connection pool."""
+        """Releases what outlives a link, such as a connection pool."""

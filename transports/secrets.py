@@ -26,8 +26,8 @@ _SECRET_KEYS = frozenset({"authorization", "authorization_token", "api_key", "he
 _SCHEMA_KEYS = frozenset({"parameters", "input_schema", "schema"})
 _ERROR_TYPES = ("error", "response.error", "response.failed")
 
-# A server may cut a key short, as a close reason's 123 bytes force it to. This much gives it away.
-_TELLING_LENGTH = 16
+# A server may cut a key short, as a close reason's 123 bytes force it to. This much identifies it.
+_PREFIX_LENGTH = 16
 
 _active: "ContextVar[Redactor | None]" = ContextVar("turnfold_redactor", default=None)
 
@@ -42,14 +42,14 @@ class Redactor:
             if not _is_dummy(credential)
             for spelling in _spellings(credential)
         }
-        self._heads = tuple({secret[:_TELLING_LENGTH] for secret in self._secrets})
+        self._prefixes = tuple({secret[:_PREFIX_LENGTH] for secret in self._secrets})
 
     def text(self, text: str) -> str:
-        """Replace each credential, whole or cut short."""
+        """Replaces each credential, whole or cut short."""
         if not self._found_in(text):
             return text
         kept, position = [], 0
-        for match in re.finditer("|".join(map(re.escape, self._heads)), text):
+        for match in re.finditer("|".join(map(re.escape, self._prefixes)), text):
             start = match.start()
             if start >= position:
                 kept.append(text[position:start])
@@ -60,15 +60,15 @@ class Redactor:
         return REDACTED.join([*kept, text[position:]])
 
     def close(self, close: Close) -> Close:
-        """Clean every text of a close."""
+        """Redacts the reason, body and hints of a close."""
         hints = tuple((name, self.text(value)) for name, value in close.hints)
         return evolve(
             close, reason=self.text(close.reason), body=self.text(close.body), hints=hints
         )
 
     def frames(self, frames: list[str]) -> list[str]:
-        """Clean the error frames of a batch. What a model says is never altered."""
-        if not self._heads or not self._found_in("".join(frames)):
+        """Redacts the error frames of a batch. What a model says is never altered."""
+        if not self._prefixes or not self._found_in("".join(frames)):
             return frames
         return [self.text(f) if self._found_in(f) and _is_error(f) else f for f in frames]
 
@@ -83,7 +83,7 @@ class Redactor:
             _active.reset(token)
 
     def _found_in(self, text: str) -> bool:
-        return any(map(text.__contains__, self._heads))
+        return any(map(text.__contains__, self._prefixes))
 
 
 def _redact_record(record: logging.LogRecord) -> bool:
@@ -93,7 +93,7 @@ def _redact_record(record: logging.LogRecord) -> bool:
 
 
 def _is_dummy(credential: str) -> bool:
-    """Local servers are given keys such as "x" or "EMPTY", which innocent text contains too."""
+    """Returns whether this is a stand-in, such as "x" or "EMPTY", that ordinary text may hold."""
     plain = credential.isalpha() or credential.isdigit()
     return len(credential) < (8 if plain else 5)
 
@@ -104,7 +104,7 @@ def _spellings(credential: str) -> set[str]:
 
 
 def _is_error(frame: str) -> bool:
-    """Whether a frame reports an error or, being no JSON object, may be an error's bare text."""
+    """Returns whether a frame reports an error. Any frame that is not a JSON object may."""
     try:
         event = json.loads(frame)
     except (ValueError, RecursionError):

@@ -1,5 +1,6 @@
 """Server-sent events, and the life of an HTTP link."""
 
+import socket
 import threading
 from contextlib import aclosing
 
@@ -168,3 +169,23 @@ async def test_an_unforeseen_error_is_not_reported_as_the_end_of_the_answer(serv
                 except LinkClosed as closed:
                     closes.append(closed.close)
     assert closes == []
+
+
+async def test_links_that_overlap_never_share_a_connection(serve):
+    server = serve(lambda peer: [peer.answer() for _ in range(3)])
+    async with aclosing(transport_for(Endpoint(server.url("http")))) as transport:
+        assert await ask(transport, "1") == ["1"]
+        async with transport.connect():  # takes the kept connection, and gives it back unused
+            assert await ask(transport, "2") == ["2"]
+        assert await ask(transport, "3") == ["3"]
+    assert len(server.connections) == 2
+
+
+async def test_a_failed_dial_is_raised_before_the_link_opens():
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unlistening.getsockname()[1]}/responses"
+        with pytest.raises(LinkClosed) as caught:
+            async with transport_for(Endpoint(url)).connect():
+                pytest.fail("the link opened")
+    assert caught.value.close.cause == "network"

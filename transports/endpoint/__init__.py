@@ -1,4 +1,4 @@
-"""Where a provider is and how to get in: every setting of a connection, checked once."""
+"""The settings of a connection to a provider, which are checked before anything is dialled."""
 
 import os
 import re
@@ -48,7 +48,7 @@ class Endpoint:
     ping_interval: float | None = 20
     """Seconds between a socket's pings, or None for no pings."""
     pong_timeout: float | None = 60
-    """Seconds after a ping within which the peer must show life, or None for no limit."""
+    """Seconds after a ping within which the peer must respond, or None for no limit."""
     max_frame_size: int = 128 * 2**20
     """The most bytes that one incoming message or event may have."""
 
@@ -69,7 +69,7 @@ class Endpoint:
         if self.application is not None and not check_value(self.application, "application"):
             raise UsageError('application must be a name such as "my-agent/1.2", or None.')
         self._check_limits()
-        self._check_privacy()
+        self._check_encryption()
         check_tls(self.tls)
         if self.tls is not None and self.address.secure:
             context_for(self.tls)  # a bad file is reported now, not at the first dial
@@ -99,7 +99,7 @@ class Endpoint:
         return callable(self.key)
 
     def over_http(self) -> "Endpoint":
-        """The same endpoint with the http or https scheme."""
+        """Returns the same endpoint with the http or https scheme."""
         url = re.sub(r"(?i)^\s*ws", "http", self.url)
         return evolve(self, url=url, api_key=self.key or self.api_key)
 
@@ -136,7 +136,7 @@ class Endpoint:
         raise UsageError(f"{self.address.host} needs a key. Set {variable}, or pass api_key=.")
 
     def _has_own_authorization(self) -> bool:
-        """Whether the caller signs in by other means. A gateway's extra token is not that."""
+        """Returns whether the URL or a header signs in. A gateway's own token does not count."""
         names = {name.lower() for name in self.headers or ()}
         by_header = not names.isdisjoint(
             {"authorization", "api-key", "x-api-key", "x-goog-api-key"}
@@ -151,7 +151,7 @@ class Endpoint:
         if not (isinstance(self.max_frame_size, int) and self.max_frame_size > 0):
             raise UsageError("max_frame_size must be a whole number of bytes above 0.")
 
-    def _check_privacy(self) -> None:
+    def _check_encryption(self) -> None:
         if self.address.secure or self.allow_insecure_key is True:
             return
         if not (self.key or any(credentials_in(self.address, (self.headers or {}).items()))):

@@ -1,4 +1,4 @@
-"""A URL, checked and taken apart."""
+"""Parses and checks URLs."""
 
 import re
 from base64 import b64encode
@@ -75,7 +75,7 @@ class Address:
 
 
 def parse_address(url: object, schemes: Collection[str], setting: str) -> Address:
-    """Parse the URL given as `setting`. An error never quotes it, for it may hold a key."""
+    """Parses the URL given as `setting`. An error never quotes it, as it may hold a key."""
     if isinstance(url, str):
         with suppress(ValueError):
             return _parse(url.strip(), schemes)

@@ -1,4 +1,4 @@
-"""Which headers a request carries, and which text a header may hold."""
+"""Builds a request's headers, and checks the caller's."""
 
 import re
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ _HTTP_HEADERS = {
 
 
 def request_headers(endpoint: "Endpoint", key: str | None) -> dict[str, str]:
-    """Merge the headers for one dial. Of two that differ only in case, the later wins."""
+    """Merges the headers for one dial. Of two that differ only in case, the later wins."""
     provider = keys.key_variable(endpoint.address.host)
     dialect = dialect_named(endpoint.dialect)
     layers = (
@@ -75,7 +75,7 @@ def _own_version() -> str:
 
 
 def check_headers(headers: object) -> dict[str, str]:
-    """Copy the caller's headers, refusing any that cannot be sent."""
+    """Returns a copy of the caller's headers, and raises for any that cannot be sent."""
     if not isinstance(headers, Mapping | None):
         raise UsageError("headers must be a mapping of names to strings.")
     checked = {}
@@ -90,7 +90,7 @@ def check_headers(headers: object) -> dict[str, str]:
 
 
 def check_value(value: object, setting: str) -> str:
-    """Trim text that is bound for a header, such as a key read with its file's last newline."""
+    """Checks a header's value and returns it trimmed, as a key from a file ends in a newline."""
     if isinstance(value, str) and _VALUE.fullmatch(text := value.removeprefix("\ufeff").strip()):
         return text
     raise UsageError(f"{setting} must be a string of printable ASCII on one line.")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from urllib.parse import unquote_plus
 
 from turnfold.transports.endpoint.address import Address
@@ -20,13 +21,10 @@ _HOSTS = {
     "ai-gateway.vercel.sh": "AI_GATEWAY_API_KEY",
     "generativelanguage.googleapis.com": "GEMINI_API_KEY",
     "openrouter.ai": "OPENROUTER_API_KEY",
-}
-
-_DOMAINS = {
-    ".api.openai.com": OPENAI,  # regional hosts
-    ".openai.azure.com": AZURE,
-    ".cognitiveservices.azure.com": AZURE,
-    ".services.ai.azure.com": AZURE,
+    "*.api.openai.com": OPENAI,  # regional hosts
+    "*.openai.azure.com": AZURE,
+    "*.cognitiveservices.azure.com": AZURE,
+    "*.services.ai.azure.com": AZURE,
 }
 
 _CREDENTIAL_NAME = re.compile(
@@ -36,14 +34,13 @@ _CREDENTIAL_NAME = re.compile(
 
 
 def key_variable(host: str) -> str | None:
-    """Name the environment variable of the provider that owns `host`, if one does."""
+    """Returns the key variable of the provider that owns `host`, if one does."""
     host = host.removesuffix(".")
-    by_domain = (variable for domain, variable in _DOMAINS.items() if host.endswith(domain))
-    return _HOSTS.get(host) or next(by_domain, None)
+    return next((name for hosts, name in _HOSTS.items() if fnmatchcase(host, hosts)), None)
 
 
 def credentials_in(address: Address, headers: Iterable[tuple[str, str]] = ()) -> Iterator[str]:
-    """List the credentials in a URL and in headers, in each form that they are sent in."""
+    """Yields the credentials in a URL and in headers, in each form that they are sent in."""
     if address.login and address.basic_auth:
         user, password = address.login
         yield from (password or user, address.basic_auth.removeprefix("Basic "))

@@ -1,4 +1,4 @@
-"""Which proxy, if any, leads to an address."""
+"""Chooses the proxy for a server, from the settings or the environment."""
 
 import os
 
@@ -7,7 +7,7 @@ from turnfold.transports.endpoint.address import Address, parse_address
 
 
 def choose_proxy(server: Address, setting: str | bool | None) -> Address | None:
-    """Follow the `proxy` setting: a URL, False for none, or None for the usual variables."""
+    """Returns the proxy. `setting` is a URL, False for none, or None for the usual variables."""
     if setting is False:
         return None
     if isinstance(setting, str):

@@ -14,7 +14,7 @@ from turnfold.transports.tasks import call_maybe_async
 
 
 async def sign_in(endpoint: Endpoint) -> tuple[dict[str, str], Redactor]:
-    """Get the headers for one dial, and a redactor for the credentials that it uses."""
+    """Returns the headers for one dial, and a redactor for the credentials that it uses."""
     headers = request_headers(endpoint, await _current_key(endpoint))
     credentials = list(credentials_in(endpoint.address, headers.items()))
     if endpoint.proxy_address:
@@ -23,11 +23,10 @@ async def sign_in(endpoint: Endpoint) -> tuple[dict[str, str], Redactor]:
 
 
 async def _current_key(endpoint: Endpoint) -> str | None:
-    source = endpoint.key
-    if not callable(source):
-        return source
+    if not callable(endpoint.key):
+        return endpoint.key
     try:
-        key = await call_maybe_async(source)
+        key = await call_maybe_async(endpoint.key)
         fetched = await key if inspect.isawaitable(key) else key
     except Exception as error:
         # Its message may quote secrets that no redactor knows of.

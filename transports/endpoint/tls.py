@@ -21,7 +21,7 @@ _MUST_VERIFY = (
 
 @frozen(kw_only=True)
 class Tls:
-    """Whom to trust, and which certificate to present."""
+    """The certificate authorities to trust, and the client certificate to present."""
 
     ca: File | None = None
     """A PEM file, a hashed folder or PEM text, trusted in place of the system's authorities."""
@@ -50,7 +50,7 @@ class Tls:
 
 
 def check_tls(tls: object) -> None:
-    """Refuse a `tls` setting that is of the wrong kind or would not verify the server."""
+    """Raises for a `tls` setting that is of the wrong kind or would not verify the server."""
     if isinstance(tls, ssl.SSLContext):
         if tls.verify_mode != ssl.CERT_REQUIRED or not tls.check_hostname:
             raise UsageError(_MUST_VERIFY)
@@ -61,7 +61,7 @@ def check_tls(tls: object) -> None:
 
 
 def context_for(tls: Tls | ssl.SSLContext | None) -> ssl.SSLContext:
-    """Get the context for a setting. Equal settings share one until their files change."""
+    """Returns the context for a setting. Equal settings share one until their files change."""
     if isinstance(tls, ssl.SSLContext):
         check_tls(tls)  # a context can be changed after the endpoint accepted it
         return tls
@@ -84,7 +84,7 @@ def _version(file: File) -> object:
 def _build(tls: Tls, _file_versions: object) -> ssl.SSLContext:
     problem = "Tls(ca=...) must be a readable PEM file, a folder of them, or PEM text"
     try:
-        context = _trusting(tls.ca)
+        context = _context_trusting(tls.ca)
         if tls.cert:
             problem = "Tls(cert=..., key=...) must be matching PEM files, with the right password"
             # Without a password OpenSSL would prompt on the terminal.
@@ -96,7 +96,7 @@ def _build(tls: Tls, _file_versions: object) -> ssl.SSLContext:
     raise UsageError(f"{problem} ({detail}).")
 
 
-def _trusting(ca: File | None) -> ssl.SSLContext:
+def _context_trusting(ca: File | None) -> ssl.SSLContext:
     if isinstance(ca, str) and "-----BEGIN" in ca:
         # Only comments and a BOM can be outside ASCII, and OpenSSL takes neither as text.
         return ssl.create_default_context(cadata=ca.encode("ascii", "ignore").decode())

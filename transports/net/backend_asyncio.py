@@ -1,59 +1,76 @@
-"""Reading a socket under asyncio, without telling the event loop about it before every read."""
+"""Opens and reads a socket under asyncio."""
 
 import asyncio
 import socket
+from functools import partial
+
+import anyio.to_thread
+import sniffio
 
 
-class StandingRead:
-    """Keeps the socket registered for as long as a task comes back for more.
+async def connect(host: str, port: int) -> socket.socket:
+    """Connects to the first of a host's addresses that answers."""
+    from aiohappyeyeballs import start_connection
 
-    Registering and unregistering cost more than the read between them. asyncio's own transports
-    avoid that too, but they stop reading when a write fails.
+    resolve = partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+    try:
+        found = resolve(flags=socket.AI_NUMERICHOST)
+    except socket.gaierror:
+        # Not on asyncio's own threads, which take no work once the main thread has ended.
+        limiter = anyio.CapacityLimiter(1)  # so that a host's blocking work cannot hold it up
+        found = await anyio.to_thread.run_sync(resolve, abandon_on_cancel=True, limiter=limiter)
+    return await start_connection(found, happy_eyeballs_delay=0.25)  # RFC 8305
+
+
+class SelectorReader:
+    """Reads a socket, and keeps it registered with the event loop between reads.
+
+    Registering for each read, as anyio does, costs a tenth more CPU when deltas arrive singly.
     """
 
     def __init__(self, source: socket.socket, size: int) -> None:
-        # Windows' loop has no `add_reader`, and uvloop forgets a reader whose socket is reset.
-        loop = asyncio._get_running_loop()
-        self._loop = loop if isinstance(loop, asyncio.SelectorEventLoop) else None
         self._source = source
         self._size = size
-        self._registered = False
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._waiter: asyncio.Future[None] | None = None
-        self.unclaimed: bytes | OSError | None = None
+        self.pending: bytes | OSError | None = None
         """What was read for a task that has yet to resume, or was cancelled."""
 
-    @property
-    def works_here(self) -> bool:
-        """Whether this is a loop that suits, and the first: a pooled socket can outlive it."""
-        return self._loop is not None and self._loop is asyncio._get_running_loop()
+    @staticmethod
+    def is_supported() -> bool:
+        """Returns whether the running event loop is asyncio's own selector loop."""
+        # Windows' loop has no `add_reader`, and uvloop forgets a reader whose socket is reset.
+        is_asyncio = sniffio.current_async_library() == "asyncio"
+        return is_asyncio and isinstance(asyncio.get_running_loop(), asyncio.SelectorEventLoop)
 
-    async def __call__(self) -> bytes:
-        """Wait for some bytes. There are none at the end of the stream."""
-        assert self._loop
-        if self.unclaimed is None:
-            if not self._registered:
-                self._loop.add_reader(self._source.fileno(), self._read)
-                self._registered = True
-            self._waiter = self._loop.create_future()
+    async def read(self) -> bytes:
+        """Waits for some bytes. There are none at the end of the stream."""
+        if self.pending is None:
+            loop = asyncio.get_running_loop()
+            if self._loop is not loop:  # a connection that is kept alive can outlive its loop
+                self.unregister()
+                loop.add_reader(self._source.fileno(), self._on_readable)
+                self._loop = loop
+            self._waiter = loop.create_future()
             await self._waiter
-        outcome, self.unclaimed = self.unclaimed, None
+        outcome, self.pending = self.pending, None
         if isinstance(outcome, OSError):
             raise outcome
         return outcome or b""
 
-    def stop(self) -> None:
-        """Unregister the socket, which must come before closing it."""
-        if self._registered and self._loop:
-            self._registered = False
+    def unregister(self) -> None:
+        """Takes the socket off the event loop, which must come before closing it."""
+        if self._loop:
             self._loop.remove_reader(self._source.fileno())
+            self._loop = None
 
-    def _read(self) -> None:
+    def _on_readable(self) -> None:
         if self._waiter is None or self._waiter.done():
-            return self.stop()
+            return self.unregister()
         try:
-            self.unclaimed = self._source.recv(self._size)
+            self.pending = self._source.recv(self._size)
         except BlockingIOError:
             return None
         except OSError as error:
-            self.unclaimed = error
+            self.pending = error
         return self._waiter.set_result(None)

@@ -9,7 +9,7 @@ from anyio.abc import ByteStream
 
 from turnfold.engine.close import Close
 from turnfold.transports.failures import refusal
-from turnfold.transports.net.tcp import Tcp
+from turnfold.transports.net.tcp import TcpStream
 from turnfold.transports.protocol import LinkClosed
 
 # Long enough to span most tool calls, and shorter than the usual 60 s of a load balancer.
@@ -22,10 +22,11 @@ _ORIGIN = httpcore2.Origin(b"http", b"dialled", 80)
 class HttpConnection(httpcore2.AsyncHTTP11Connection):
     """A connection to a server or proxy. `byte_stream` is `tcp`, or the TLS on top of it."""
 
-    def __init__(self, stream: ByteStream, tcp: Tcp) -> None:
+    def __init__(self, stream: ByteStream, tcp: TcpStream) -> None:
         super().__init__(_ORIGIN, _NetworkStream(stream, tcp), _KEEP_ALIVE)
         self.byte_stream = stream
         self.tcp = tcp
+        self.in_use = True
 
     def is_reusable(self) -> bool:
         """Returns whether the last response was read in full, and the server has not hung up."""
@@ -53,7 +54,7 @@ class HttpConnection(httpcore2.AsyncHTTP11Connection):
 
 
 class _NetworkStream(httpcore2.AsyncNetworkStream):
-    def __init__(self, stream: ByteStream, tcp: Tcp) -> None:
+    def __init__(self, stream: ByteStream, tcp: TcpStream) -> None:
         self._stream = stream
         self._tcp = tcp
         self._expected = b""
@@ -76,4 +77,4 @@ class _NetworkStream(httpcore2.AsyncNetworkStream):
             await self._tcp.drain()
 
     async def aclose(self) -> None:
-        self._tcp.close()
+        await self._tcp.aclose()

@@ -11,8 +11,8 @@ from turnfold.engine.errors import UsageError
 from turnfold.transports.endpoint import Endpoint
 from turnfold.transports.endpoint.address import Address
 from turnfold.transports.endpoint.tls import Tls, context_for
-from turnfold.transports.net.connect import connect_tcp
 from turnfold.transports.net.connection import HttpConnection
+from turnfold.transports.net.tcp import connect_tcp
 from turnfold.transports.net.tls_stream import BatchingTlsStream
 from turnfold.transports.protocol import LinkClosed
 
@@ -32,7 +32,7 @@ async def dial(endpoint: Endpoint, *, tunnel: bool = True) -> HttpConnection:
             name = endpoint.tls.server_name if isinstance(endpoint.tls, Tls) else None
             stream = await _start_tls(stream, endpoint, name or server.host)
     except BaseException:
-        tcp.close()
+        await tcp.aclose()
         raise
     return HttpConnection(stream, tcp)
 

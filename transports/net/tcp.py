@@ -1,10 +1,11 @@
-"""A TCP connection whose two directions never get in each other's way.
+"""A TCP stream that can still be read after a write has failed.
 
 A server that refuses a request says why and hangs up while we are still writing. asyncio's
 transports and the TLS streams of both runtimes stop reading once a write fails, which loses the
 reason. So here a write neither blocks nor fails, and only reading tells how a connection ended.
 """
 
+import os
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -13,9 +14,12 @@ from typing import TypeVar
 
 import anyio
 import anyio.lowlevel
+import sniffio
 from anyio.abc import ByteStream
 
-from turnfold.transports.net.backend_asyncio import StandingRead
+from turnfold.transports.endpoint.address import Address
+from turnfold.transports.net import backend_asyncio, backend_trio
+from turnfold.transports.net.backend_asyncio import SelectorReader
 
 T = TypeVar("T")
 
@@ -23,54 +27,53 @@ T = TypeVar("T")
 _READ_SIZE = 8 << 10
 
 
-class Tcp(ByteStream):
+class TcpStream(ByteStream):
     """A connected socket. `send` queues what the system will not take yet; `drain` waits for it."""
 
     def __init__(self, connected: socket.socket) -> None:
         connected.setblocking(False)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._socket = connected
-        self._unsent: list[memoryview] = []
-        self._draining: anyio.Lock | None = None
-        self._life: anyio.Event | None = None
+        self._unsent = bytearray()
+        self._draining = anyio.Lock(fast_acquire=True)
+        self._activity = anyio.Event()
         self._waiters = 0
         self._closed = False
-        self._standing = StandingRead(connected, _READ_SIZE)
+        self._reader = SelectorReader(connected, _READ_SIZE)
 
     async def receive(self, max_bytes: int = _READ_SIZE) -> bytes:
-        """Wait for some bytes. Every caller takes what comes, so `max_bytes` goes unused."""
+        """Waits for some bytes. Every caller takes what comes, so `max_bytes` goes unused."""
         await anyio.lowlevel.checkpoint_if_cancelled()
-        read = self._standing if self._standing.works_here else self._read_when_ready
+        read = self._reader.read if self._reader.is_supported() else self._read_when_ready
         if not (data := await self._wait(read)):
             raise anyio.EndOfStream
-        self._note_life()
+        self._activity.set()
         return data
 
     async def send(self, item: bytes) -> None:
-        """Write what fits and queue the rest, without yielding."""
-        self._unsent.append(memoryview(item))
+        """Writes what fits and queues the rest, without yielding."""
+        self._unsent += item
         self._flush()
 
     async def drain(self) -> None:
-        """Wait until the system has taken every queued byte, or the connection is gone."""
+        """Waits until the system has taken every queued byte, or the connection is gone."""
         if not self._unsent:
             return
-        self._draining = self._draining or anyio.Lock(fast_acquire=True)
         async with self._draining:
             with suppress(anyio.ClosedResourceError):
                 while self._unsent:
                     await self._wait(partial(anyio.wait_writable, self._socket))
-                    self._note_life()  # room appears only when the peer takes bytes
+                    self._activity.set()  # room appears only when the peer takes bytes
                     self._flush()
 
-    def expect_life(self) -> anyio.Event:
-        """Get an event that is set when the peer next sends bytes or takes queued ones."""
-        self._life = anyio.Event()
-        return self._life
+    def next_activity(self) -> anyio.Event:
+        """Returns an event that is set when the peer next sends bytes or takes queued ones."""
+        self._activity = anyio.Event()
+        return self._activity
 
     def is_readable(self) -> bool:
-        """Whether bytes, or the end of them, are waiting."""
-        if self._standing.unclaimed is not None:
+        """Returns whether a read would finish without waiting."""
+        if self._reader.pending is not None:
             return True
         try:
             self._socket.recv(1, socket.MSG_PEEK)
@@ -78,8 +81,8 @@ class Tcp(ByteStream):
             return not isinstance(error, BlockingIOError)
         return True
 
-    def close(self) -> None:
-        """Hang up at once, waking any task that waits on the socket."""
+    async def aclose(self) -> None:
+        """Closes the socket without yielding, and wakes any task that waits on the socket."""
         self._closed = True
         self._unsent.clear()
         if self._waiters:
@@ -88,34 +91,22 @@ class Tcp(ByteStream):
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
         else:
-            self._standing.stop()
+            self._reader.unregister()
             self._socket.close()
 
-    async def aclose(self) -> None:
-        """Hang up, as `close` does."""
-        self.close()
-
     async def send_eof(self) -> None:
-        """Close the sending direction."""
+        """Closes the sending direction."""
         await self.drain()
         self._socket.shutdown(socket.SHUT_WR)
 
     def _flush(self) -> None:
-        unsent = self._unsent
         try:
-            while unsent:
-                unsent[0] = unsent[0][self._socket.send(unsent[0]) :]
-                if not unsent[0]:
-                    del unsent[0]
+            while self._unsent:
+                del self._unsent[: self._socket.send(self._unsent)]
         except BlockingIOError:
             pass
         except OSError:
-            unsent.clear()
-
-    def _note_life(self) -> None:
-        if self._life is not None:
-            self._life.set()
-            self._life = None
+            self._unsent.clear()
 
     async def _read_when_ready(self) -> bytes:
         while True:
@@ -131,7 +122,21 @@ class Tcp(ByteStream):
             finally:
                 self._waiters -= 1
                 if self._closed:
-                    self.close()
+                    await self.aclose()
         if self._closed:
             raise anyio.ClosedResourceError
         return result
+
+
+async def connect_tcp(address: Address) -> TcpStream:
+    """Opens a connection. `anyio.connect_tcp` will not do, as it does not hand over its socket."""
+    backend = backend_trio if sniffio.current_async_library() == "trio" else backend_asyncio
+    try:
+        return TcpStream(await backend.connect(address.host, address.port))
+    except OSError as error:
+        cause = error.__cause__ or error
+        last = cause.exceptions[-1] if isinstance(cause, ExceptionGroup) else cause
+        if isinstance(last, OSError) and last.errno and not isinstance(last, socket.gaierror):
+            # The libraries say only that connecting failed. The system says why.
+            raise OSError(last.errno, os.strerror(last.errno)) from None
+        raise

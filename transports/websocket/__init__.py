@@ -26,19 +26,19 @@ _READ_SIZE = 64 << 10
 
 
 class Framing(Protocol):
-    """A WebSocket library at work on an upgraded stream. No write waits for the peer."""
+    """Reads and writes WebSocket frames on an upgraded stream. No write waits for the peer."""
 
     async def feed(self, data: bytes) -> None:
-        """Deliver the messages that `data` completes, and answer pings. May raise `LinkClosed`."""
+        """Delivers completed messages and answers pings. Raises `LinkClosed` at the end."""
 
     async def write_text(self, text: str) -> None:
-        """Queue a message."""
+        """Queues a message."""
 
     async def write_ping(self) -> None:
-        """Queue a ping."""
+        """Queues a ping."""
 
     async def write_close(self, code: int) -> None:
-        """Queue a close frame, unless one has been sent."""
+        """Queues a close frame, unless one has been sent."""
 
 
 class WebSocketTransport:
@@ -51,7 +51,7 @@ class WebSocketTransport:
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Link]:
-        """Open a socket, which is pinged until the block ends."""
+        """Opens a socket, which is pinged until the block ends."""
         link = await _open(self._endpoint)
         try:
             async with in_background(link.keep_alive):
@@ -60,7 +60,7 @@ class WebSocketTransport:
             await link.hang_up(HUNG_UP, 1000)
 
     async def aclose(self) -> None:
-        """Do nothing, as no socket outlives its link."""
+        """Does nothing, as no socket outlives its link."""
 
 
 class _WebSocketLink:
@@ -88,17 +88,16 @@ class _WebSocketLink:
         self._inbox.raise_if_ended()
 
     async def receive(self) -> list[str]:
-        if self._inbox.is_ready:
-            await anyio.lowlevel.checkpoint()
-        while not self._inbox.is_ready:
-            try:
-                if not (data := await self._incoming.read(_READ_SIZE)):
-                    raise LinkClosed(ENDED)
-                await self._framing.feed(data)
-            except FAILURES as error:
-                close = describe(error)
-                await self.hang_up(close, 1009 if close.cause == "frame_too_large" else 1002)
-        return self._inbox.take()
+        return await self._inbox.take(self._read)
+
+    async def _read(self) -> None:
+        try:
+            if not (data := await self._incoming.read(_READ_SIZE)):
+                raise LinkClosed(ENDED)
+            await self._framing.feed(data)
+        except FAILURES as error:
+            close = describe(error)
+            await self.hang_up(close, 1009 if close.cause == "frame_too_large" else 1002)
 
     async def keep_alive(self) -> None:
         # trio-websocket has no heartbeat, and websockets' takes a long upload for a dead peer.
@@ -107,23 +106,23 @@ class _WebSocketLink:
             while interval is not None:
                 await anyio.sleep(interval)
                 self._inbox.raise_if_ended()
-                life = self._tcp.expect_life()
+                activity = self._tcp.next_activity()
                 await self._framing.write_ping()
                 with anyio.move_on_after(timeout):
-                    await life.wait()
+                    await activity.wait()
                 # If this process was stalled, the pong may be there and not yet read.
-                if not (life.is_set() or self._tcp.is_readable()):
+                if not (activity.is_set() or self._tcp.is_readable()):
                     reason = f"no answer to a ping within {timeout:g} s"
                     await self.hang_up(Close(reason=reason, cause="pong_timeout"), 1011)
 
     async def hang_up(self, close: Close, code: int) -> None:
-        """End the link with `close`, offering the peer a close frame but waiting for nothing."""
+        """Ends the link with `close`, and sends a close frame without waiting for a reply."""
         self._inbox.end(close)
         try:
             with anyio.CancelScope(shield=True), suppress(*FAILURES):
                 await self._framing.write_close(code)
         finally:
-            self._tcp.close()
+            await self._tcp.aclose()
 
 
 def _framing() -> Callable[[ByteStream, Callable[[str], None], int], Framing]:
@@ -145,7 +144,7 @@ async def _open(endpoint: Endpoint) -> _WebSocketLink:
             incoming = await _upgrade(connection, endpoint.address.target, headers)
             link = _WebSocketLink(endpoint, connection, incoming, inbox)
         except BaseException:
-            connection.tcp.close()
+            await connection.tcp.aclose()
             raise
     inbox.raise_if_ended()
     return link
@@ -156,7 +155,7 @@ async def _upgrade(
 ) -> httpcore2.AsyncNetworkStream:
     """Makes the opening handshake, and returns a stream of the bytes that follow it.
 
-    Both libraries could do this, but they lose some refusals, and each different ones.
+    Both WebSocket libraries could do this, but each loses the details of some refusals.
     """
     nonce = generate_key()
     upgrade = {

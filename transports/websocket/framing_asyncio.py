@@ -27,7 +27,7 @@ class AsyncioFraming:
         self._protocol = Protocol(CLIENT, max_size=limit, logger=_SILENT)
 
     async def feed(self, data: bytes) -> None:
-        """Deliver the messages that `data` completes, and answer pings. May raise `LinkClosed`."""
+        """Delivers completed messages and answers pings. Raises `LinkClosed` at the end."""
         protocol = self._protocol
         protocol.receive_data(data)
         try:
@@ -42,18 +42,18 @@ class AsyncioFraming:
             raise LinkClosed(too_large(self._limit) if oversized else BAD_FRAME)
 
     async def write_text(self, text: str) -> None:
-        """Queue a message."""
+        """Queues a message."""
         if self._protocol.state is OPEN:
             self._protocol.send_text(text.encode())
             await self._flush()
 
     async def write_ping(self) -> None:
-        """Queue a ping."""
+        """Queues a ping."""
         self._protocol.send_ping(b"")
         await self._flush()
 
     async def write_close(self, code: int) -> None:
-        """Queue a close frame, unless one has been sent."""
+        """Queues a close frame, unless one has been sent."""
         if self._protocol.state is OPEN:
             self._protocol.send_close(code)
             await self._flush()

@@ -33,21 +33,21 @@ class TrioFraming(WebSocketConnection):
         self._partial = bytearray()
 
     async def feed(self, data: bytes) -> None:
-        """Deliver the messages that `data` completes, and answer pings. May raise `LinkClosed`."""
+        """Delivers completed messages and answers pings. Raises `LinkClosed` at the end."""
         self._protocol.receive_data(data)
         with suppress(_NeedsInput):
             await self._reader_task()
 
     async def write_text(self, text: str) -> None:
-        """Queue a message."""
+        """Queues a message."""
         await self._send(TextMessage(text))
 
     async def write_ping(self) -> None:
-        """Queue a ping."""
+        """Queues a ping."""
         await self._send(Ping())
 
     async def write_close(self, code: int) -> None:
-        """Queue a close frame, unless one has been sent."""
+        """Queues a close frame, unless one has been sent."""
         await self._send(CloseConnection(code))
 
     async def _send(self, event: Event) -> None:
