@@ -14,10 +14,10 @@ else:
     def __getattr__(name: str) -> object:
         if name == "__all__" or not name.startswith("_"):
             api = import_module("turnfold.api")
-            globals().update({key: getattr(api, key) for key in ("__all__", *api.__all__)})
+            globals().update({key: getattr(api, key) for key in __dir__()}, __all__=__dir__())
         if name not in globals():
             raise AttributeError(f"module 'turnfold' has no attribute {name!r}")
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return list(import_module("turnfold.api").__all__)
+        return [name for name in dir(import_module("turnfold.api")) if not name.startswith("_")]

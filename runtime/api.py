@@ -1,102 +1,53 @@
-"""The names that `turnfold` exports."""
+"""The names that `turnfold` exports. `as` tells type checkers that each is public."""
 
-from turnfold.connection import Connection, open_connection
-from turnfold.driver.readers import Stream
-from turnfold.driver.tool_runner import current_call
-from turnfold.engine.dialects.errors import error_details
-from turnfold.engine.errors import (
-    FormatTooNew,
-    LogDamaged,
-    NotConnected,
-    SessionBusy,
-    SessionClosed,
-    SessionNotFound,
-    StoreError,
-    TranscriptError,
-    TurnfoldError,
-    UsageError,
-)
-from turnfold.engine.pairing import Change, Repaired, check, repair, trim
-from turnfold.engine.results import Failure, Image, Result, Usage
-from turnfold.engine.settings import RetryPolicy
-from turnfold.engine.state import Call, State
-from turnfold.engine.updates import (
-    CallFinished,
-    CallStarted,
-    ConnectionChanged,
-    Discard,
-    OtherFrame,
-    ReasoningDelta,
-    Reply,
-    ResponseFinished,
-    TextDelta,
-    TurnFinished,
-    Update,
-)
-from turnfold.errors import (
-    ConnectionFailed,
-    OutputInvalid,
-    ProviderError,
-    RetriesExhausted,
-    StepLimitReached,
-    TurnFailed,
-)
-from turnfold.opening import open_session
-from turnfold.session import Session
-from turnfold.stores.transcripts import load_transcript
-from turnfold.tools.definitions import Tool, external_tool, tool
-from turnfold.transports import Tls
-
-__all__ = [
-    "Call",
-    "CallFinished",
-    "CallStarted",
-    "Change",
-    "Connection",
-    "ConnectionChanged",
-    "ConnectionFailed",
-    "Discard",
-    "Failure",
-    "FormatTooNew",
-    "Image",
-    "LogDamaged",
-    "NotConnected",
-    "OtherFrame",
-    "OutputInvalid",
-    "ProviderError",
-    "ReasoningDelta",
-    "Repaired",
-    "Reply",
-    "ResponseFinished",
-    "Result",
-    "RetriesExhausted",
-    "RetryPolicy",
-    "Session",
-    "SessionBusy",
-    "SessionClosed",
-    "SessionNotFound",
-    "State",
-    "StepLimitReached",
-    "StoreError",
-    "Stream",
-    "TextDelta",
-    "Tls",
-    "Tool",
-    "TranscriptError",
-    "TurnFailed",
-    "TurnFinished",
-    "TurnfoldError",
-    "Update",
-    "Usage",
-    "UsageError",
-    "check",
-    "current_call",
-    "error_details",
-    "external_tool",
-    "load_transcript",
-    "open_connection",
-    "open_session",
-    "repair",
-    "tool",
-    "trim",
-]
+from turnfold.connection import Connection as Connection
+from turnfold.connection import open_connection as open_connection
+from turnfold.driver.readers import Stream as Stream
+from turnfold.driver.tool_runner import current_call as current_call
+from turnfold.engine.dialects.errors import error_details as error_details
+from turnfold.engine.errors import FormatTooNew as FormatTooNew
+from turnfold.engine.errors import LogDamaged as LogDamaged
+from turnfold.engine.errors import NotConnected as NotConnected
+from turnfold.engine.errors import SessionBusy as SessionBusy
+from turnfold.engine.errors import SessionClosed as SessionClosed
+from turnfold.engine.errors import SessionNotFound as SessionNotFound
+from turnfold.engine.errors import StoreError as StoreError
+from turnfold.engine.errors import TranscriptError as TranscriptError
+from turnfold.engine.errors import TurnfoldError as TurnfoldError
+from turnfold.engine.errors import UsageError as UsageError
+from turnfold.engine.pairing import Change as Change
+from turnfold.engine.pairing import Repaired as Repaired
+from turnfold.engine.pairing import check as check
+from turnfold.engine.pairing import repair as repair
+from turnfold.engine.pairing import trim as trim
+from turnfold.engine.results import Failure as Failure
+from turnfold.engine.results import Image as Image
+from turnfold.engine.results import Result as Result
+from turnfold.engine.results import Usage as Usage
+from turnfold.engine.settings import RetryPolicy as RetryPolicy
+from turnfold.engine.state import Call as Call
+from turnfold.engine.state import State as State
+from turnfold.engine.updates import CallFinished as CallFinished
+from turnfold.engine.updates import CallStarted as CallStarted
+from turnfold.engine.updates import ConnectionChanged as ConnectionChanged
+from turnfold.engine.updates import Discard as Discard
+from turnfold.engine.updates import OtherFrame as OtherFrame
+from turnfold.engine.updates import ReasoningDelta as ReasoningDelta
+from turnfold.engine.updates import Reply as Reply
+from turnfold.engine.updates import ResponseFinished as ResponseFinished
+from turnfold.engine.updates import TextDelta as TextDelta
+from turnfold.engine.updates import TurnFinished as TurnFinished
+from turnfold.engine.updates import Update as Update
+from turnfold.errors import ConnectionFailed as ConnectionFailed
+from turnfold.errors import OutputInvalid as OutputInvalid
+from turnfold.errors import ProviderError as ProviderError
+from turnfold.errors import RetriesExhausted as RetriesExhausted
+from turnfold.errors import StepLimitReached as StepLimitReached
+from turnfold.errors import TurnFailed as TurnFailed
+from turnfold.opening import open_session as open_session
+from turnfold.session import Session as Session
+from turnfold.stores.transcripts import load_transcript as load_transcript
+from turnfold.tools.definitions import Tool as Tool
+from turnfold.tools.definitions import external_tool as external_tool
+from turnfold.tools.definitions import tool as tool
+from turnfold.transports import Tls as Tls

@@ -48,6 +48,10 @@ class Driver(ABC, Generic[S]):
     """Runs a state machine. A subclass supplies its pure functions, its log and its actions."""
 
     state: S
+    _advance: Callable[[S, Event], tuple[S, Sequence[Any]]]
+    """Returns the state after an event, and the updates that describe the change."""
+    _decide: Callable[[S], Sequence[Command]]
+    """Returns the commands that are due."""
 
     def __init__(self, name: str = "", *, reproducible: bool = False) -> None:
         self._backend = current_backend()
@@ -62,14 +66,6 @@ class Driver(ABC, Generic[S]):
         self._has_events = self._stopping = self._finished = False
         self._failure: Exception | None = None
         self._failure_was_raised = False
-
-    @abstractmethod
-    def _advance(self, state: S, event: Event, /) -> tuple[S, Sequence[Any]]:
-        """Returns the state after `event`, and the updates that describe the change."""
-
-    @abstractmethod
-    def _decide(self, state: S, /) -> Sequence[Command]:
-        """Returns the commands that are due."""
 
     @abstractmethod
     async def _load(self, link_tasks: TaskGroup, tool_tasks: ToolTasks) -> S:

@@ -18,7 +18,7 @@ class Threads:
     """Runs work in at most `limit` threads at once."""
 
     def __init__(self, limit: int) -> None:
-        self._slots = anyio.Semaphore(limit)
+        self._slots = anyio.Semaphore(limit, fast_acquire=True)
         self._backend = current_backend()
 
     @trio.lowlevel.enable_ki_protection  # once the thread has started, this task must wait for it
@@ -26,11 +26,5 @@ class Threads:
         """Returns the result of `work`. A cancellation waits until it has ended."""
         context = copy_context()
         context.run(sniffio.current_async_library_cvar.set, None)
-        try:
-            self._slots.acquire_nowait()
-        except anyio.WouldBlock:
-            await self._slots.acquire()
-        try:
+        async with self._slots:
             return await self._backend.run_in_thread(partial(context.run, work))
-        finally:
-            self._slots.release()

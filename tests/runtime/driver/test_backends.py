@@ -85,9 +85,11 @@ def runs_a_loop_that_is_cancelled():
 
 
 async def only_fails(function):
-    provider = SimulatedProvider([Call("doomed"), Say("Done.")])
-    doomed = tool(function, name="doomed", idempotent=True)  # as unknown, it would run for ever
-    async with session_with(provider, tools=[doomed]) as session:
+    provider = SimulatedProvider([Call("cancelled"), Say("Done.")])
+    cancelled = tool(
+        function, name="cancelled", idempotent=True
+    )  # as unknown, it would run for ever
+    async with session_with(provider, tools=[cancelled]) as session:
         with anyio.fail_after(30):
             assert (await session.send("Go")).text == "Done."
     [output] = outputs(provider)

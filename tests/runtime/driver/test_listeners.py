@@ -28,14 +28,14 @@ async def test_a_listener_hears_each_event_in_order_once_it_is_stored():
     assert all(stored >= event.seq for event, _, stored in heard)
 
 
-async def test_a_subscription_lasts_until_it_is_undone():
+async def test_a_subscription_lasts_until_unsubscribed():
     heard = []
     async with session_on(SimulatedProvider()) as session:
         await session.send("one")
-        undo = session.subscribe(lambda event, state: heard.append(event))
+        unsubscribe = session.subscribe(lambda event, state: heard.append(event))
         await session.send("two")
-        undo()
-        undo()
+        unsubscribe()
+        unsubscribe()
         await session.send("three")
     said = [event.items[0]["content"] for event in heard if isinstance(event, events.InputAdded)]
     assert said == ["two"]

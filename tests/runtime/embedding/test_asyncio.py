@@ -36,7 +36,7 @@ async def test_a_tool_is_a_coroutine_on_the_hosts_loop_in_the_senders_context():
 
 
 async def test_a_tool_that_awaits_a_cancelled_future_has_only_failed():
-    async def doomed() -> None:
+    async def cancelled() -> None:
         future = asyncio.get_running_loop().create_future()
         future.cancel()
         await future
@@ -45,8 +45,8 @@ async def test_a_tool_that_awaits_a_cancelled_future_has_only_failed():
         await asyncio.sleep(0)
         return "fine"
 
-    provider = SimulatedProvider([Answer(Call("doomed"), Call("fine")), Say("Done.")])
-    async with session_on(provider, tools=[doomed, fine]) as session:
+    provider = SimulatedProvider([Answer(Call("cancelled"), Call("fine")), Say("Done.")])
+    async with session_on(provider, tools=[cancelled, fine]) as session:
         assert (await session.send("Go")).text == "Done."
     failed, succeeded = provider.requests[-1].results
     assert failed.output.startswith("Error: the tool was cancelled")
