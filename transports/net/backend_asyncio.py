@@ -35,13 +35,9 @@ class SelectorReader:
         self._waiter: asyncio.Future[None] | None = None
         self.pending: bytes | OSError | None = None
         """What was read for a task that has yet to resume, or was cancelled."""
-
-    @staticmethod
-    def is_supported() -> bool:
-        """Returns whether the running event loop is asyncio's own selector loop."""
         # Windows' loop has no `add_reader`, and uvloop forgets a reader whose socket is reset.
-        is_asyncio = sniffio.current_async_library() == "asyncio"
-        return is_asyncio and isinstance(asyncio.get_running_loop(), asyncio.SelectorEventLoop)
+        loop = asyncio.get_running_loop() if sniffio.current_async_library() == "asyncio" else None
+        self.is_supported = isinstance(loop, asyncio.SelectorEventLoop)
 
     async def read(self) -> bytes:
         """Waits for some bytes. There are none at the end of the stream."""

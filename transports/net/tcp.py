@@ -44,7 +44,7 @@ class TcpStream(ByteStream):
     async def receive(self, max_bytes: int = _READ_SIZE) -> bytes:
         """Waits for some bytes. Every caller takes what comes, so `max_bytes` goes unused."""
         await anyio.lowlevel.checkpoint_if_cancelled()
-        read = self._reader.read if self._reader.is_supported() else self._read_when_ready
+        read = self._reader.read if self._reader.is_supported else self._read_when_ready
         if not (data := await self._wait(read)):
             raise anyio.EndOfStream
         self._activity.set()

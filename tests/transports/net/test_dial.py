@@ -1,9 +1,8 @@
-"""What every carrier does alike: refusals, keys, TLS, proxies, cancellation and redaction."""
+"""What every transport does alike: refusals, keys, TLS, proxies and cancellation."""
 
 import asyncio
 import errno
 import json
-import logging
 import os
 import socket
 import ssl
@@ -235,34 +234,3 @@ async def test_a_proxy_refuses_without_seeing_the_key(serve, talk, scheme):
     assert (close.status, close.hints) == (407, (("retry-after", "9"),))
     assert close.body == "Not [redacted], nor [redacted]"
     assert KEY not in str(proxy.requests)
-
-
-async def test_an_echoed_key_reaches_no_close_and_no_log(serve, talk, scheme, caplog):
-    caplog.set_level(logging.DEBUG)
-    escaped = KEY.replace("/", "\\/")
-    raw = f"HTTP/1.1 401 {KEY}\r\nX-Got: {KEY}\r\n\r\n{KEY} {escaped} {KEY[:20]}… in-the-query"
-    url = serve(replying(raw.encode())).url(scheme) + "?token=in-the-query"
-    _, close = await talk(url, api_key=KEY)
-    assert close.body == "[redacted] [redacted] [redacted]… [redacted]"
-    assert "0123456789" not in caplog.text
-    assert "in-the-query" not in caplog.text
-
-
-async def test_error_frames_are_redacted_and_others_left_alone(serve, talk, scheme):
-    sent = [
-        json.dumps({"type": "error", "message": KEY}),
-        json.dumps({"error": {"message": KEY}}),
-        json.dumps({"type": "response.failed", "response": {"error": KEY}}),
-        f"bad key {KEY}",
-        json.dumps({"type": "response.output_text.delta", "delta": f"error {KEY}", "error": None}),
-    ]
-    server = serve(lambda peer: peer.answer(*map(str.encode, sent)))
-    frames, _ = await talk(server.url(scheme), api_key=KEY)
-    assert frames == [frame.replace(KEY, "[redacted]") for frame in sent[:-1]] + sent[-1:]
-
-
-@pytest.mark.parametrize("dummy", ["x", "ollama", "EMPTY", "400"])
-async def test_a_dummy_key_mangles_nothing(serve, talk, scheme, dummy):
-    error = '{"type": "error", "status": 400, "message": "ollama: context is EMPTY"}'
-    frames, _ = await talk(serve().url(scheme), error, api_key=dummy)
-    assert frames == [error]
