@@ -17,7 +17,7 @@ from turnfold.engine.close import Close
 from turnfold.engine.errors import UsageError
 from turnfold.engine.settings import Route
 from turnfold.transports.endpoint import Endpoint
-from turnfold.transports.endpoint.signin import sign_in
+from turnfold.transports.endpoint.headers import sign_in
 from turnfold.transports.failures import refusal, too_large
 from turnfold.transports.inbox import HUNG_UP, Inbox, encodable
 from turnfold.transports.net.connection import HttpConnection

@@ -14,7 +14,7 @@ from websockets.utils import accept_key, generate_key
 from turnfold.engine.close import Close
 from turnfold.engine.settings import Route
 from turnfold.transports.endpoint import Endpoint
-from turnfold.transports.endpoint.signin import sign_in
+from turnfold.transports.endpoint.headers import sign_in
 from turnfold.transports.failures import ENDED, FAILURES, describe
 from turnfold.transports.inbox import HUNG_UP, Inbox, encodable
 from turnfold.transports.net.connection import HttpConnection
