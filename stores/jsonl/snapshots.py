@@ -7,6 +7,7 @@ those still match, the checksum need not be computed again.
 
 import os
 from contextlib import suppress
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from zlib import crc32
 
@@ -23,17 +24,23 @@ _STAMP = b"%020d %020d %020d %020d\n"
 
 def load(log: Path, descriptor: int) -> tuple[Position, Snapshot | None]:
     """Returns a log's snapshot and its position, or the log's start if it has no valid one."""
-    with suppress(OSError, ValueError), log.with_suffix(SUFFIX).open("rb") as file:
-        stamp, header, data = file.readline(), file.readline(), file.read()
+    with (
+        suppress(OSError, ValueError),
+        log.with_suffix(SUFFIX).open("rb", buffering=0) as file,
+        mmap(file.fileno(), 0, access=ACCESS_READ) as mapped,  # Four times as fast as a copy.
+    ):
+        stamp, header = mapped.readline(), mapped.readline()
         seq, offset, crc = map(int, header.split()[1:4])
         position = Position(seq, offset, crc)
-        if header != _header(position, data):
-            return Position(), None
+        with memoryview(mapped)[mapped.tell() :] as data:
+            if header != _header(position, data):
+                return Position(), None
+            snapshot = Snapshot(seq, str(data, "ascii"))
         status = os.fstat(descriptor)
         if stamp == _stamp(status) or (
             offset <= status.st_size and crc == lines.checksum(descriptor, offset)
         ):
-            return position, Snapshot(seq, data.decode("ascii"))
+            return position, snapshot
     return Position(), None
 
 
@@ -63,7 +70,7 @@ def restamp(log: Path, descriptor: int) -> None:
             file.write(_stamp(os.fstat(descriptor)))
 
 
-def _header(position: Position, data: bytes) -> bytes:
+def _header(position: Position, data: bytes | memoryview) -> bytes:
     fields = b"%d %d %d %d" % (_VERSION, position.seq, position.offset, position.crc)
     return b"%b %d\n" % (fields, crc32(data, crc32(fields)))
 
