@@ -1,6 +1,10 @@
 """Every log that a test writes in this process must pass `verify`."""
 
+import inspect
+from functools import partialmethod
+
 import pytest
+from click.testing import CliRunner
 
 from turnfold.driver.journal import Journal
 from turnfold.engine.inspection.verification import verify
@@ -8,6 +12,8 @@ from turnfold.engine.log.codec import decode_log
 
 
 def pytest_configure(config):
+    if "mix_stderr" in inspect.signature(CliRunner).parameters:  # click 8.1 merges the streams
+        CliRunner.__init__ = partialmethod(CliRunner.__init__, mix_stderr=False)
     config.addinivalue_line("markers", "unverified: the test damages a log on purpose")
 
 

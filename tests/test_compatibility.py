@@ -40,7 +40,7 @@ def run(source, program):
 
 def released_outputs():
     """Returns the lines that the release's own tests expected from each example."""
-    module = ast.parse(released("tests/runtime/embedding/test_examples.py"))
+    module = ast.parse(released("tests/embedding/test_examples.py"))
     assignments = {n.targets[0].id: n.value for n in module.body if isinstance(n, ast.Assign)}
     return ast.literal_eval(assignments["OUTPUTS"])
 

@@ -1,8 +1,9 @@
 """JSON schemas and validation from Python's own annotations. Importing this loads pydantic."""
 
 import inspect
+import sys
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Annotated, Any, NotRequired, get_type_hints
 
@@ -15,6 +16,14 @@ from typing_extensions import TypedDict
 
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.items import Item
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    # By default it evaluates every annotation, even those that the model never sees.
+    _inspect = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    _inspect = partial(inspect.signature)
 
 Parameter = inspect.Parameter
 
@@ -61,7 +70,7 @@ def signature_of(
     try:
         offered = tuple(
             _resolved(parameter, documented)
-            for parameter in inspect.signature(function).parameters.values()
+            for parameter in _inspect(function).parameters.values()
             if parameter.name not in bound and parameter.kind != parameter.VAR_POSITIONAL
         )
         build = _signature if _hashable(offered) else _signature.__wrapped__

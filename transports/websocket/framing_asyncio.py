@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from anyio.abc import ByteStream
 from websockets.exceptions import PayloadTooBig
-from websockets.frames import BINARY, CONT, TEXT, Frame
-from websockets.protocol import CLIENT, OPEN, Protocol
+from websockets.frames import Frame, Opcode
+from websockets.protocol import Protocol, Side, State
 
 from turnfold.engine.close import Close
 from turnfold.transports.failures import BAD_FRAME, too_large
@@ -24,7 +24,7 @@ class AsyncioFraming:
         self._deliver = deliver
         self._limit = limit
         self._parts: list[Frame] = []
-        self._protocol = Protocol(CLIENT, max_size=limit, logger=_SILENT)
+        self._protocol = Protocol(Side.CLIENT, max_size=limit, logger=_SILENT)
 
     async def feed(self, data: bytes) -> None:
         """Delivers completed messages and answers pings. Raises `LinkClosed` at the end."""
@@ -43,7 +43,7 @@ class AsyncioFraming:
 
     async def write_text(self, text: str) -> None:
         """Queues a message."""
-        if self._protocol.state is OPEN:
+        if self._protocol.state is State.OPEN:
             self._protocol.send_text(text.encode())
             await self._flush()
 
@@ -54,20 +54,20 @@ class AsyncioFraming:
 
     async def write_close(self, code: int) -> None:
         """Queues a close frame, unless one has been sent."""
-        if self._protocol.state is OPEN:
+        if self._protocol.state is State.OPEN:
             self._protocol.send_close(code)
             await self._flush()
 
     def _deliver_messages(self) -> None:
         for frame in self._protocol.events_received():
             assert isinstance(frame, Frame)
-            if frame.opcode is TEXT and frame.fin:
+            if frame.opcode is Opcode.TEXT and frame.fin:
                 self._deliver(str(frame.data, "utf-8"))
-            elif frame.opcode in (TEXT, BINARY, CONT):
+            elif frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
                 self._parts.append(frame)
                 if frame.fin:
                     parts, self._parts = self._parts, []
-                    errors = "strict" if parts[0].opcode is TEXT else "replace"
+                    errors = "strict" if parts[0].opcode is Opcode.TEXT else "replace"
                     self._deliver(b"".join(part.data for part in parts).decode(errors=errors))
 
     async def _flush(self) -> None:

@@ -110,6 +110,11 @@ async def test_content_is_captured_on_request_under_the_conventions_names(spans)
     assert json.loads(call["gen_ai.tool.call.arguments"]) == {"text": "PRIVATE"}
     assert call["gen_ai.tool.call.result"] == "PRIVATE"
     assert "\udce9" not in turn["gen_ai.input.messages"]  # no exporter could encode it
+
+
+async def test_attributes_follow_the_conventions(spans):
+    spans.listener = SpanListener(spans.provider, capture_content=True)
+    await talk_in_private(spans)
     used = {name for span in spans.all for name in span.attributes if name.startswith("gen_ai.")}
     assert used <= {name for name in vars(gen_ai_attributes).values() if isinstance(name, str)}
 

@@ -35,7 +35,7 @@ class Dom(HTMLParser):
         self.tags.append((tag, dict(attributes)))
 
     def handle_data(self, data):
-        if self.cdata_elem is None:
+        if self.cdata_elem not in ("script", "style"):
             self.text += data + "\n"
 
     def count(self, classes):

@@ -1,6 +1,7 @@
 """Schemas, arguments, results and timeouts."""
 
 import enum
+import sys
 import threading
 from dataclasses import dataclass
 from datetime import date
@@ -301,6 +302,16 @@ async def test_a_picture_made_wrongly_is_the_tools_error_and_not_the_stores():
 
 async def test_only_annotations_that_the_model_sees_must_resolve():
     def visit(places: list["Place"], client: "Missing") -> "Missing":  # noqa: F821
+        return places[0].town
+
+    assert await answer_to(partial(visit, client=None), {"places": [{"town": "Ely"}]}) == "Ely"
+    with pytest.raises(UsageError, match="define that type at the top level"):
+        prepare(visit)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+async def test_the_same_holds_of_deferred_annotations():
+    def visit(places: list[Place], client: Missing) -> Missing:  # noqa: F821
         return places[0].town
 
     assert await answer_to(partial(visit, client=None), {"places": [{"town": "Ely"}]}) == "Ely"
