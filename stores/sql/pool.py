@@ -8,34 +8,46 @@ connections of one pool, which are made when needed and closed when the last use
 import logging  # noqa: F401
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from threading import Lock, RLock
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
 
-class Slot(ABC):
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+_ConnectionT = TypeVar("_ConnectionT", bound=_Closable)
+
+
+class Slot(ABC, Generic[_ConnectionT]):
     """Holds at most one connection, made on demand. Only the thread that holds `lock` uses it."""
 
     def __init__(self) -> None:
         self.lock = Lock()
+        self.has_tables = False
+        self._connection: _ConnectionT | None = None
 
     @abstractmethod
     def query(self, statement: str, parameters: Mapping[str, object]) -> list[Any]:
         """Runs a read-only query. Returns no rows if the store's tables do not exist yet."""
 
-    @abstractmethod
     def disconnect(self) -> None:
         """Closes the connection, if there is one."""
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
 
-    def before_fork(self) -> None:  # noqa: B027
+    def before_fork(self) -> None:
         """Prepares the connection for being copied into a child process."""
 
-    def after_fork_in_child(self) -> None:  # noqa: B027
+    def after_fork_in_child(self) -> None:
         """Drops the child's copy of the connection without disturbing the parent's."""
 
 
-SlotT = TypeVar("SlotT", bound=Slot)
+SlotT = TypeVar("SlotT", bound=Slot[Any])
 
 
 class Pool(Generic[SlotT]):
@@ -65,7 +77,7 @@ class Pool(Generic[SlotT]):
 
 _registry: WeakValueDictionary[object, Pool[Any]] = WeakValueDictionary()
 registry_lock = RLock()
-_held_for_fork: list[Slot] = []
+_held_for_fork: list[Slot[Any]] = []
 
 
 def shared_pool(database: object, make_slot: Callable[[], SlotT], *, writers: int) -> Pool[SlotT]:
@@ -74,6 +86,16 @@ def shared_pool(database: object, make_slot: Callable[[], SlotT], *, writers: in
         if (pool := _registry.get(database)) is None:
             pool = _registry[database] = Pool(make_slot, writers)
         return pool
+
+
+@contextmanager
+def closed_on_error(connection: _ConnectionT) -> Iterator[_ConnectionT]:
+    """Closes the connection if the block fails, so that it leaves no lock behind."""
+    try:
+        yield connection
+    except BaseException:
+        connection.close()
+        raise
 
 
 def _before_fork() -> None:

@@ -18,11 +18,13 @@ from turnfold.engine.errors import StoreError, UsageError
 from turnfold.stores import errors
 from turnfold.stores.names import escape, key_of
 from turnfold.stores.protocol import Snapshot
-from turnfold.stores.sql.pool import Pool, registry_lock, shared_pool
+from turnfold.stores.sql.pool import Pool, closed_on_error, registry_lock, shared_pool
 from turnfold.stores.sql.store import PAGE_SIZE, Queries, SqlStore, SqlWriter
 
 if TYPE_CHECKING:
-    from turnfold.stores.sql.postgres_connection import PostgresConnection, PostgresSlot
+    import psycopg
+
+    from turnfold.stores.sql.postgres_connection import PostgresSlot
 
 # With a stray @, / or ?, part of a password could be taken for a host and be quoted in errors.
 _URL = re.compile(r"(postgres(?:ql)?://)(?:[^@/?]*@)?([^@?]*)(?:\?[^@]*)?")
@@ -31,6 +33,8 @@ _WAITS_FOR_LOCK = (0, 0.002, 0.008, 0.03, 0.06)
 
 # The table's id keeps apart the locks of stores in different schemas.
 _LOCK = "%(lock)s::bigint # 'turnfold_records'::regclass::oid::bigint"
+_TRY_LOCK = f"SELECT pg_try_advisory_lock({_LOCK})"
+_UNLOCK = f"SELECT pg_advisory_unlock({_LOCK})"
 _LAST_SEQ = """coalesce(
     (SELECT seq FROM turnfold_records WHERE session = s.id ORDER BY seq DESC LIMIT 1), 0)"""
 _UNSYNCED = "set_config('synchronous_commit', 'off', true)"
@@ -81,7 +85,7 @@ class _PostgresWriter(SqlWriter):
         self._key = key_of(session)
         self._lock_id = int.from_bytes(sha256(self._key.encode()).digest()[:8], signed=True)
         self._busy = partial(errors.busy, session, place)
-        self._connection: PostgresConnection | None = None
+        self._connection: psycopg.Connection[Any] | None = None
         with registry_lock:
             # A connection can take its own lock twice, so a second writer must use another.
             slots = [slot for slot in pool.writers if self._key not in slot.sessions]
@@ -107,11 +111,11 @@ class _PostgresWriter(SqlWriter):
                 return found
         raise self._busy()
 
-    def _try_lock(self, connection: PostgresConnection) -> tuple[int, int] | None:
+    def _try_lock(self, connection: psycopg.Connection[Any]) -> tuple[int, int] | None:
         self._connection = connection  # If the answer is interrupted, the lock may be ours.
-        if connection.execute(f"SELECT pg_try_advisory_lock({_LOCK})", lock=self._lock_id)[0][0]:
+        if self._slot.execute(connection, _TRY_LOCK, lock=self._lock_id)[0][0]:
             # A later statement, so that it sees all that the last owner wrote.
-            rows = connection.execute(_QUERIES.find, key=self._key)
+            rows = self._slot.execute(connection, _QUERIES.find, key=self._key)
             return rows[0] if rows else (0, 0)
         self._connection = None
         return None
@@ -119,7 +123,7 @@ class _PostgresWriter(SqlWriter):
     def _execute(self, statement: str, **parameters: object) -> list[Any]:
         assert self._connection is not None
         with self._slot.lock:
-            return self._connection.execute(statement, **parameters)
+            return self._slot.execute(self._connection, statement, **parameters)
 
     def _append(self, records: Sequence[str], sync: bool) -> None:
         if not self._id:
@@ -140,7 +144,7 @@ class _PostgresWriter(SqlWriter):
 
     def _release(self) -> None:
         if (connection := self._connection) is not None:
-            with self._slot.lock, suppress(StoreError), connection.closed_on_error():
-                connection.execute(f"SELECT pg_advisory_unlock({_LOCK})", lock=self._lock_id)
+            with self._slot.lock, suppress(StoreError), closed_on_error(connection):
+                self._slot.execute(connection, _UNLOCK, lock=self._lock_id)
         self._slot.sessions.discard(self._key)
         self._pool.leave(self)

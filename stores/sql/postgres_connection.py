@@ -1,13 +1,12 @@
 """Connects to PostgreSQL. This module alone imports psycopg, and is loaded on first use."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from turnfold.engine.errors import StoreError, UsageError
 from turnfold.stores import errors
-from turnfold.stores.sql.pool import Slot
+from turnfold.stores.sql.pool import Slot, closed_on_error
 
 try:
     import psycopg
@@ -77,109 +76,82 @@ WHERE current_setting('synchronous_commit') = 'off'
 """
 
 
-class PostgresConnection:
-    """One connection to the server. It never reconnects, since its advisory locks end with it."""
+class PostgresSlot(Slot[psycopg.Connection[Any]]):
+    """Holds a connection, and replaces it when lost. `sessions` has the keys of its writers.
 
-    def __init__(self, url: str, place: str) -> None:
-        self._place = place
-        self.has_tables = False
-        with errors.reporting(self._place, psycopg.Error, UnicodeError):
-            options: dict[str, Any] = _CLIENT_DEFAULTS | _parse(url)
-            self._raw = psycopg.connect(**options, autocommit=True)
-            self._cursor = self._raw.cursor()
-        with self.closed_on_error():
-            self.execute(_SERVER_SETTINGS)
-
-    @property
-    def lost(self) -> bool:
-        """Whether the connection is known to be closed or broken."""
-        return self._raw.closed
-
-    def execute(self, statement: str, **parameters: object) -> list[Any]:
-        """Runs one statement as a transaction of its own, and returns its rows."""
-        with errors.reporting(self._place, psycopg.Error, UnicodeError):
-            cursor = self._cursor.execute(statement, parameters)
-            return [] if cursor.rownumber is None else cursor.fetchall()
-
-    def find_tables(self, *, create: bool) -> Self:
-        """Sets `has_tables`, and with `create` makes missing tables. Returns the connection."""
-        self.has_tables = self.has_tables or self._inspect()
-        if create and not self.has_tables:
-            with self.closed_on_error():
-                self.execute(f"SELECT pg_advisory_lock({_SETUP_LOCK})")
-                if not self._inspect():  # Another process may have been faster.
-                    self.execute(_SCHEMA)
-                self.execute(f"SELECT pg_advisory_unlock({_SETUP_LOCK})")
-            self.has_tables = True
-        return self
-
-    @contextmanager
-    def closed_on_error(self) -> Iterator[None]:
-        """Closes the connection if the block fails, so that no lock is left behind."""
-        try:
-            yield
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        """Closes the connection, which releases its locks."""
-        self._raw.close()
-
-    def close_in_child(self) -> None:
-        """Closes a forked copy, without letting libpq's terminate message reach the server."""
-        if not self.lost:
-            with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-                os.dup2(nowhere.fileno(), self._raw.fileno(), inheritable=False)
-            self.close()
-
-    def _inspect(self) -> bool:
-        if self.execute("SELECT to_regclass('turnfold_layout')") == [(None,)]:
-            return False
-        [(layout,)] = self.execute("SELECT coalesce(max(version), 0) FROM turnfold_layout")
-        if layout > _LAYOUT:
-            raise errors.too_new(self._place, layout, _LAYOUT)
-        return True
-
-
-class PostgresSlot(Slot):
-    """Holds a connection, and replaces it when lost. `sessions` has the keys of its writers."""
+    Advisory locks end with their connection, so a writer keeps to the one that took its lock.
+    """
 
     def __init__(self, url: str, place: str) -> None:
         super().__init__()
         self.sessions: set[str] = set()
         self._url = url
         self._place = place
-        self._connection: PostgresConnection | None = None
 
-    def run(self, work: Callable[[PostgresConnection], T], *, create: bool = False) -> T:
+    def run(self, work: Callable[[psycopg.Connection[Any]], T], *, create: bool = False) -> T:
         """Calls `work`, which must be safe to repeat, and reconnects if the connection is lost."""
         with self.lock:
-            if (old := self._connection) is not None and not old.lost:
+            if (old := self._connection) is not None and not old.closed:
                 try:
-                    return work(old.find_tables(create=create))
+                    self._find_tables(old, create)
+                    return work(old)
                 except StoreError:
-                    if not old.lost:
+                    if not old.closed:
                         raise
-            self.disconnect()
-            self._connection = PostgresConnection(self._url, self._place)
-            return work(self._connection.find_tables(create=create))
+            self._connection = self._connect()
+            self._find_tables(self._connection, create)
+            return work(self._connection)
+
+    def execute(self, db: psycopg.Connection[Any], statement: str, **values: object) -> list[Any]:
+        """Runs one statement as a transaction of its own, and returns its rows."""
+        with errors.reporting(self._place, psycopg.Error, UnicodeError):
+            cursor = db.execute(statement, values)
+            return [] if cursor.rownumber is None else cursor.fetchall()
 
     def query(self, statement: str, parameters: Mapping[str, object]) -> list[Any]:
         """Runs a read-only query. Returns no rows if the store's tables do not exist yet."""
-        return self.run(lambda db: db.execute(statement, **parameters) if db.has_tables else [])
-
-    def disconnect(self) -> None:
-        """Closes the connection, if there is one."""
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
+        return self.run(
+            lambda db: self.execute(db, statement, **parameters) if self.has_tables else []
+        )
 
     def after_fork_in_child(self) -> None:
         """Drops the socket, which would keep a dead parent's sessions locked."""
         self.sessions.clear()
-        if self._connection is not None:
-            self._connection.close_in_child()
+        if self._connection is not None and not self._connection.closed:
+            # Closing sends a terminate message, which must not reach the server.
+            with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), self._connection.fileno(), inheritable=False)
+            self.disconnect()
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        self.disconnect()
+        self.has_tables = False
+        options: dict[str, Any] = _CLIENT_DEFAULTS | _parse(self._url)
+        with errors.reporting(self._place, psycopg.Error, UnicodeError):
+            db = psycopg.connect(**options, autocommit=True)
+        with closed_on_error(db):
+            self.execute(db, _SERVER_SETTINGS)
+        return db
+
+    def _find_tables(self, db: psycopg.Connection[Any], create: bool) -> None:
+        """Sets `has_tables`. With `create`, it first makes the tables if they are missing."""
+        self.has_tables = self.has_tables or self._inspect(db)
+        if create and not self.has_tables:
+            with closed_on_error(db):
+                self.execute(db, f"SELECT pg_advisory_lock({_SETUP_LOCK})")
+                if not self._inspect(db):  # Another process may have been faster.
+                    self.execute(db, _SCHEMA)
+                self.execute(db, f"SELECT pg_advisory_unlock({_SETUP_LOCK})")
+            self.has_tables = True
+
+    def _inspect(self, db: psycopg.Connection[Any]) -> bool:
+        """Returns whether the tables exist. Raises if a later release made them."""
+        if self.execute(db, "SELECT to_regclass('turnfold_layout')") == [(None,)]:
+            return False
+        [(layout,)] = self.execute(db, "SELECT coalesce(max(version), 0) FROM turnfold_layout")
+        if layout > _LAYOUT:
+            raise errors.too_new(self._place, layout, _LAYOUT)
+        return True
 
 
 def _parse(url: str) -> dict[str, Any]:

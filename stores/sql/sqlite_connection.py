@@ -10,7 +10,7 @@ from typing import Any
 
 from turnfold.engine.errors import StoreError
 from turnfold.stores import errors, files
-from turnfold.stores.sql.pool import Slot
+from turnfold.stores.sql.pool import Slot, closed_on_error
 
 _APPLICATION_ID = int.from_bytes(b"tfld")
 _LAYOUT = 1
@@ -34,15 +34,13 @@ _SCHEMA = (
 )
 
 
-class SqliteSlot(Slot):
+class SqliteSlot(Slot[sqlite3.Connection]):
     """Holds a connection to `path`. If the file is replaced, it reconnects and `inode` changes."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
         self.inode: tuple[int, int] | None = None
-        self._connection: sqlite3.Connection | None = None
-        self.has_tables = False
 
     @contextmanager
     def use(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
@@ -56,12 +54,6 @@ class SqliteSlot(Slot):
         """Runs a read-only query. Returns no rows if the store's tables do not exist yet."""
         with self.use() as connection:
             return connection.execute(statement, parameters).fetchall() if self.has_tables else []
-
-    def disconnect(self) -> None:
-        """Closes the connection, if there is one."""
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            connection.close()
 
     def before_fork(self) -> None:
         """Disconnects, or the child's SQLite would believe that it holds the parent's locks."""
@@ -88,8 +80,7 @@ class SqliteSlot(Slot):
             # Merely closing a writable connection would merge another program's WAL into its file.
             with closing(self._open("ro")) as connection:
                 self._inspect(connection)
-        connection = self._open("rw")
-        try:
+        with closed_on_error(self._open("rw")) as connection:
             self.has_tables = self._inspect(connection)
             connection.execute("PRAGMA fullfsync = ON")
             if create:
@@ -100,9 +91,6 @@ class SqliteSlot(Slot):
                         for statement in _SCHEMA:
                             connection.execute(statement)
                 self.has_tables = True
-        except BaseException:
-            connection.close()
-            raise
         self.inode = inode
         return connection
 
