@@ -6,15 +6,16 @@ class TestMyStore(StoreContract):
         return MyStore()
 """
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from threading import Barrier
 
 import pytest
 
 from turnfold.engine.checksum import seal
 from turnfold.engine.errors import SessionBusy, SessionNotFound, StoreError, UsageError
-from turnfold.stores import Snapshot, Store, Writer
+from turnfold.stores import ReplacingWriter, Snapshot, Store, Writer
 
 AWKWARD_IDS = [
     *("order-17", "Order-17", "ORDER-17", "order-17.jsonl", "order-17.", "order-17 "),
@@ -33,6 +34,15 @@ def write(store: Store, session: str, count: int) -> None:
     """Writes `count` records to a new session, and closes it."""
     with closing(store.open(session)) as writer:
         writer.append(1, records(1, count), sync=False)
+
+
+@contextmanager
+def replacing(store: Store, session: str) -> Iterator[ReplacingWriter]:
+    """Opens a session, and skips the test if its writer cannot replace the log."""
+    with closing(store.open(session)) as writer:
+        if not isinstance(writer, ReplacingWriter):
+            pytest.skip("This store's writers have no `replace`, which is optional.")
+        yield writer
 
 
 class StoreContract:
@@ -206,3 +216,80 @@ class StoreContract:
         with pytest.raises(SessionNotFound):
             store.delete("b")
         assert store.sessions() == ["a"]
+
+    def test_a_log_is_replaced_by_a_part_of_itself(self, store: Store) -> None:
+        write(store, "a", 4500)
+        kept = records(1, 4500)[::2]
+        assert list(store.read("a", 4499)) == records(4500, 4500)
+        with replacing(store, "a") as writer:
+            writer.replace(record for n, record in enumerate(writer.read()) if n % 2 == 0)
+            assert list(writer.read()) == list(store.read("a")) == kept
+            writer.append(2251, records(4501, 4501), sync=False)
+        with closing(store.open("a")) as reopened:
+            for after in (2250, 2249, 1, 4500):
+                expected = [*kept, *records(4501, 4501)][after:]
+                assert list(reopened.read(after)) == list(store.read("a", after)) == expected
+
+    @pytest.mark.parametrize("session", ["b", "long" * 100], ids=["short", "long"])
+    def test_a_new_session_is_filled_from_another(self, store: Store, session: str) -> None:
+        log = [*records(1, 30, 100_000), seal(r'{"text":"\u0000 \n \\ %s"}')]
+        with closing(store.open("a")) as writer:
+            writer.append(1, log, sync=False)
+        with replacing(store, session) as writer:
+            writer.replace(store.read("a"))
+        assert store.sessions() == ["a", session]
+        assert list(store.read(session)) == list(store.read("a")) == log
+
+    def test_replacing_drops_the_snapshot(self, store: Store) -> None:
+        with replacing(store, "a") as writer:
+            writer.append(1, records(1, 2), sync=False)
+            writer.save_snapshot(Snapshot(2, "state"))
+            writer.replace(records(1, 3))
+            assert writer.load_snapshot() is None
+        with closing(store.open("a")) as reopened:
+            assert reopened.load_snapshot() is None
+
+    def test_a_session_replaced_by_nothing_is_gone(self, store: Store) -> None:
+        write(store, "a", 2)
+        with replacing(store, "a") as writer:
+            writer.replace([])
+        assert store.sessions() == []
+        write(store, "a", 1)
+        assert list(store.read("a")) == records(1, 1)
+
+    @pytest.mark.parametrize("count", [0, 3])
+    def test_a_failed_replacement_changes_nothing(self, store: Store, count: int) -> None:
+        def failing() -> Iterator[str]:
+            yield from records(1, 30, 100_000)
+            raise KeyError("no more")
+
+        write(store, "a", count)
+        with replacing(store, "a") as writer, pytest.raises(KeyError, match="no more"):
+            writer.replace(failing())
+        assert store.sessions() == (["a"] if count else [])
+        with closing(store.open("a")) as reopened:
+            assert list(reopened.read()) == records(1, count)
+
+    def test_a_session_stays_owned_while_it_is_replaced(self, store: Store) -> None:
+        def watching() -> Iterator[str]:
+            yield from records(7, 8)
+            assert list(store.read("a")) == records(1, 3)
+            with pytest.raises(SessionBusy):
+                store.open("a")
+
+        write(store, "a", 3)
+        with replacing(store, "a") as writer:
+            writer.replace(watching())
+            with pytest.raises(SessionBusy):
+                store.open("a")
+        store.open("a").close()
+
+    def test_a_read_across_a_replacement_gives_the_old_log_or_fails(self, store: Store) -> None:
+        old = records(1, 4500)
+        write(store, "a", 4500)
+        with replacing(store, "a") as writer:
+            readers = [(next(reader), reader) for reader in (store.read("a"), writer.read())]
+            writer.replace(records(1, 5000, 3))
+            for first, rest in readers:
+                with suppress(StoreError):
+                    assert [first, *rest] == old

@@ -3,7 +3,7 @@
 from turnfold.stores.jsonl.store import JsonlStore
 from turnfold.stores.locations import open_store
 from turnfold.stores.memory import MemoryStore
-from turnfold.stores.protocol import Snapshot, Store, Writer
+from turnfold.stores.protocol import ReplacingWriter, Snapshot, Store, Writer
 from turnfold.stores.sql.postgres import PostgresStore
 from turnfold.stores.sql.sqlite import SqliteStore
 
@@ -11,6 +11,7 @@ __all__ = [
     "JsonlStore",
     "MemoryStore",
     "PostgresStore",
+    "ReplacingWriter",
     "Snapshot",
     "SqliteStore",
     "Store",

@@ -21,6 +21,14 @@ def not_found(session: str, place: object) -> SessionNotFound:
     )
 
 
+def vanished(session: str, place: object) -> StoreError:
+    """Returns the error for a read that cannot be finished."""
+    return StoreError(
+        f"Session {session!r:.80} in {place} was deleted or rewritten while it was being read. "
+        "Read it again from the start."
+    )
+
+
 def no_store(place: object) -> SessionNotFound:
     """Returns the error for reading from a path that does not exist."""
     return SessionNotFound(f"There is no store at {place}. Check the path.")

@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from stat import S_IMODE
 from threading import RLock
 
 from turnfold.engine.errors import StoreError
@@ -65,6 +66,14 @@ def write_durably(path: Path, data: bytes, mode: str) -> None:
         file.flush()
         sync_file(file.fileno())
     sync_folder(path.parent)
+
+
+def copy_access(status: os.stat_result, descriptor: int) -> None:
+    """Gives a file the mode in `status` and, as far as this process may, the group and owner."""
+    with suppress(PermissionError):
+        os.fchown(descriptor, -1, status.st_gid)
+        os.fchown(descriptor, status.st_uid, -1)
+    os.fchmod(descriptor, S_IMODE(status.st_mode))
 
 
 def lock(path: Path, *, if_busy: Exception) -> int:

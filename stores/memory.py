@@ -77,6 +77,15 @@ class _MemoryWriter(CheckedWriter):
         self._log.extend(records)
         self._store._logs[self._session] = self._log
 
+    def _replace(self, records: Iterator[str]) -> int:
+        self._log = list(records)
+        self._store._snapshots.pop(self._session, None)
+        if self._log:
+            self._store._logs[self._session] = self._log
+        else:
+            self._store._logs.pop(self._session, None)
+        return len(self._log)
+
     def _save_snapshot(self, snapshot: Snapshot) -> None:
         self._store._snapshots[self._session] = snapshot
 

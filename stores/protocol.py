@@ -5,8 +5,8 @@ may be called from any thread, though a writer is called from only one at a time
 are `StoreError`s.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol, runtime_checkable
 
 from attrs import frozen
 
@@ -48,6 +48,20 @@ class Writer(Protocol):
 
     def close(self) -> None:
         """Gives up ownership. Closing twice is harmless."""
+
+
+@runtime_checkable
+class ReplacingWriter(Writer, Protocol):
+    """A writer that can also rewrite its whole log. A store need not offer this."""
+
+    def replace(self, records: Iterable[str]) -> None:
+        """Replaces all the session's records, numbering them from 1, and drops its snapshot.
+
+        The change is atomic and durable: if `records` raises or the process dies, the old log
+        stays whole. `records` is consumed lazily, and may be reading from this writer or its
+        store. The writer keeps the session, and can append unless the call failed. A read that is
+        under way either finishes with the old records or raises `StoreError`.
+        """
 
 
 class Store(Protocol):

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from turnfold.engine.errors import StoreError
@@ -10,7 +10,7 @@ from turnfold.stores.protocol import Snapshot
 
 
 class CheckedWriter(ABC):
-    """A `Writer` that checks each append and, once one has failed, accepts no other."""
+    """A `ReplacingWriter` that checks each write and, once one has failed, accepts no other."""
 
     set_aside: str | None = None
 
@@ -33,18 +33,20 @@ class CheckedWriter(ABC):
 
     def append(self, first: int, records: Sequence[str], *, sync: bool) -> None:
         """Adds all of `records` or none. Fails unless `first` is the next free number."""
-        self._require_ownership()
-        if self._failed:
-            raise self._error("an earlier append failed")
-        self._failed = True  # Until proved otherwise, so that an interrupt counts too.
+        self._begin_write()
         if first != self._last + 1:
             raise self._error(f"the next record is number {self._last + 1}, not {first}")
         for record in records:
-            if not record or not record.isascii() or "\n" in record:
-                raise self._error("a record must be one line of ASCII")
+            self._checked(record)
         if records or (sync and self._last):
             self._append(records, sync)
         self._last += len(records)
+        self._failed = False
+
+    def replace(self, records: Iterable[str]) -> None:
+        """Replaces all the session's records atomically and durably, and drops its snapshot."""
+        self._begin_write()
+        self._last = self._replace(map(self._checked, records))
         self._failed = False
 
     def save_snapshot(self, snapshot: Snapshot) -> None:
@@ -59,6 +61,17 @@ class CheckedWriter(ABC):
         if self._is_owner():
             self._closed = True
             self._release()
+
+    def _begin_write(self) -> None:
+        self._require_ownership()
+        if self._failed:
+            raise self._error("an earlier append failed")
+        self._failed = True  # Until proved otherwise, so that an interrupt counts too.
+
+    def _checked(self, record: str) -> str:
+        if not record or not record.isascii() or "\n" in record:
+            raise self._error("a record must be one line of ASCII")
+        return record
 
     def _is_owner(self) -> bool:
         return not self._closed and self._process == os.getpid()
@@ -78,6 +91,10 @@ class CheckedWriter(ABC):
 
     @abstractmethod
     def _append(self, records: Sequence[str], sync: bool) -> None: ...
+
+    @abstractmethod
+    def _replace(self, records: Iterator[str]) -> int:
+        """Replaces the log, and returns the number of its last record."""
 
     @abstractmethod
     def _save_snapshot(self, snapshot: Snapshot) -> None: ...

@@ -2,7 +2,7 @@
 
 import os
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import BytesIO
 from zlib import crc32
 
@@ -48,6 +48,16 @@ def blocks(
             if all(map(is_whole, records)) or b"\r" in data.strip():
                 yield records, data
             return
+
+
+def write_all(descriptor: int, records: Iterable[str]) -> Position:
+    """Writes records to an empty file, and returns the position after the last."""
+    end = Position()
+    with open(descriptor, "ab", _BLOCK_SIZE, closefd=False) as file:
+        for record in records:
+            file.write(line := f"{record}\n".encode())
+            end = end.past(1, line)
+    return end
 
 
 def checksum(descriptor: int, length: int) -> int:

@@ -11,25 +11,27 @@ from turnfold.engine.errors import StoreError
 from turnfold.stores import errors, files
 from turnfold.stores.jsonl import snapshots
 from turnfold.stores.jsonl.lines import blocks
-from turnfold.stores.jsonl.writer import ID_SUFFIX, TORN_SUFFIX, JsonlWriter
+from turnfold.stores.jsonl.writer import ID_SUFFIX, REPLACEMENT_SUFFIX, TORN_SUFFIX, JsonlWriter
 from turnfold.stores.names import is_shortened, key_of, unescape
 from turnfold.stores.protocol import Writer
 
 _SUFFIX = ".jsonl"
-_SIDE_SUFFIXES = (snapshots.SUFFIX, snapshots.DRAFT_SUFFIX, TORN_SUFFIX)
+_SIDE_SUFFIXES = (snapshots.SUFFIX, snapshots.DRAFT_SUFFIX, REPLACEMENT_SUFFIX, TORN_SUFFIX)
 _MAX_BOOKMARKS = 4096
 
 
 @frozen
 class _Bookmark:
-    """Where a reader stopped. The bytes `before` it, a checksum, show if the log has changed."""
+    """Where a reader stopped. The `inode` and the bytes `before` it show if the log changed."""
 
+    inode: int
     seq: int = 0
     offset: int = 0
     before: bytes = b""
 
     def is_valid(self, descriptor: int) -> bool:
-        return os.pread(descriptor, len(self.before), self.offset - len(self.before)) == self.before
+        before = os.pread(descriptor, len(self.before), self.offset - len(self.before))
+        return (os.fstat(descriptor).st_ino, before) == (self.inode, self.before)
 
 
 class JsonlStore:
@@ -78,13 +80,12 @@ class JsonlStore:
                 self._require_records(session, path)
             descriptor = files.lock(path, if_busy=errors.busy(session, self.folder))
             try:
-                if not os.fstat(descriptor).st_size:
-                    path.unlink()
-                    raise errors.not_found(session, self.folder)
                 # The log goes last: it is the lock, and a delete cut short can be repeated.
                 for suffix in (*_SIDE_SUFFIXES, ID_SUFFIX, _SUFFIX):
                     path.with_suffix(suffix).unlink(missing_ok=True)
                 files.sync_folder(self.folder)
+                if not os.fstat(descriptor).st_size:
+                    raise errors.not_found(session, self.folder)
             finally:
                 files.unlock(descriptor)
 
@@ -115,11 +116,12 @@ class JsonlStore:
         with errors.reporting(path), path.open("rb", buffering=0) as file:
             mark = self._bookmarks.get(path)
             if mark is None or mark.seq > after or not mark.is_valid(file.fileno()):
-                mark = _Bookmark()
+                mark = _Bookmark(os.fstat(file.fileno()).st_ino)
             for records, data in blocks(file.fileno(), mark.offset):
                 yield from records[max(after - mark.seq, 0) :]
                 before = (mark.before + data[-64:])[-64:]
-                mark = _Bookmark(mark.seq + len(records), mark.offset + len(data), before)
+                seq, offset = mark.seq + len(records), mark.offset + len(data)
+                mark = _Bookmark(mark.inode, seq, offset, before)
                 if len(self._bookmarks) > _MAX_BOOKMARKS:
                     self._bookmarks.clear()
                 self._bookmarks[path] = mark

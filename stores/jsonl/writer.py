@@ -2,19 +2,20 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from turnfold.stores import files
+from turnfold.stores import errors, files
 from turnfold.stores.errors import reporting
 from turnfold.stores.jsonl import snapshots
-from turnfold.stores.jsonl.lines import Position, blocks
+from turnfold.stores.jsonl.lines import Position, blocks, write_all
 from turnfold.stores.names import escape, is_shortened
 from turnfold.stores.protocol import Snapshot
 from turnfold.stores.writer import CheckedWriter
 
 TORN_SUFFIX = ".torn"
 ID_SUFFIX = ".id"
+REPLACEMENT_SUFFIX = ".replacement"
 
 
 class JsonlWriter(CheckedWriter):
@@ -28,6 +29,7 @@ class JsonlWriter(CheckedWriter):
         self._maybe_edited = False
         self._prepared = False
         self._name_is_durable = False
+        self._replacements = 0
 
         # The snapshot's text is held only until it is first asked for.
         self._snapshot_at, self._snapshot = snapshots.load(path, descriptor)
@@ -50,19 +52,25 @@ class JsonlWriter(CheckedWriter):
 
     def _read(self, after: int) -> Iterator[str]:
         start = self._snapshot_at if after >= self._snapshot_at.seq else Position()
-        skip = after - start.seq
+        return self._read_from(start.offset, after - start.seq, self._replacements)
+
+    def _read_from(self, offset: int, skip: int, replacements: int) -> Iterator[str]:
+        def require_same_file() -> None:
+            self._require_ownership()  # Once closed, the descriptor may be another file's.
+            if replacements != self._replacements:
+                raise errors.vanished(self._session, self._path.parent)
+
         with reporting(self._path):
-            self._require_ownership()
-            for records, _ in blocks(self._descriptor, start.offset):
+            require_same_file()
+            for records, _ in blocks(self._descriptor, offset):
                 yield from records[skip:]
                 skip = max(skip - len(records), 0)
-                self._require_ownership()  # Once closed, the descriptor may be another file's.
+                require_same_file()
 
     def _append(self, records: Sequence[str], sync: bool) -> None:
         data = "\n".join([*records, ""]).encode()
         with reporting(self._path):
-            if not self._is_unchanged():
-                raise self._error(f"another program changed or removed {self._path}")
+            self._require_unchanged()
             if not self._prepared:
                 data = self._prepare() + data
             try:
@@ -86,6 +94,33 @@ class JsonlWriter(CheckedWriter):
                 files.sync_folder(self._path.parent)
                 self._name_is_durable = True
 
+    def _replace(self, records: Iterator[str]) -> int:
+        draft = self._path.with_suffix(REPLACEMENT_SUFFIX)
+        with reporting(self._path), ExitStack() as undo:
+            self._require_unchanged()
+            draft.unlink(missing_ok=True)
+            # The new file is locked before it gets the log's name, so the session is never free.
+            descriptor = files.lock(draft, if_busy=errors.busy(self._session, draft.parent))
+            undo.callback(files.unlock, descriptor)
+            undo.callback(draft.unlink, missing_ok=True)
+            files.copy_access(self._last_stat, descriptor)
+            end = write_all(descriptor, records)
+            files.sync_file(descriptor)
+
+            self._require_unchanged()
+            self._prepare()
+            self._snapshot_at = Position()
+            self._path.with_suffix(snapshots.SUFFIX).unlink(missing_ok=True)
+            draft.replace(self._path)
+            undo.pop_all()
+
+            old, self._descriptor = self._descriptor, descriptor
+            files.unlock(old)
+            self._replacements += 1
+            self._end, self._size, self._last_stat = end, end.offset, os.fstat(descriptor)
+            files.sync_folder(self._path.parent)
+        return end.seq
+
     def _prepare(self) -> bytes:
         """Writes the id file, sets a torn record aside, and returns any newline the log lacks."""
         end = self._end.offset
@@ -101,6 +136,10 @@ class JsonlWriter(CheckedWriter):
         self._prepared = True
         self._snapshot = None
         return b"\n" if end and os.pread(self._descriptor, 1, end - 1) != b"\n" else b""
+
+    def _require_unchanged(self) -> None:
+        if not self._is_unchanged():
+            raise self._error(f"another program changed or removed {self._path}")
 
     def _is_unchanged(self) -> bool:
         try:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
@@ -19,7 +19,7 @@ from turnfold.stores import errors
 from turnfold.stores.names import escape, key_of
 from turnfold.stores.protocol import Snapshot
 from turnfold.stores.sql.pool import Pool, closed_on_error, registry_lock, shared_pool
-from turnfold.stores.sql.store import PAGE_SIZE, Queries, SqlStore, SqlWriter
+from turnfold.stores.sql.store import PAGE_BYTES, PAGE_SIZE, Queries, SqlStore, SqlWriter
 
 if TYPE_CHECKING:
     import psycopg
@@ -41,14 +41,21 @@ _UNSYNCED = "set_config('synchronous_commit', 'off', true)"
 _QUERIES = Queries(
     find=f"SELECT id, {_LAST_SEQ} FROM turnfold_sessions s WHERE key = %(key)s",
     names=f"SELECT name FROM turnfold_sessions s WHERE {_LAST_SEQ} > 0",
-    page=f"""SELECT seq, record FROM turnfold_records
-        WHERE session = %(session)s AND seq > %(after)s ORDER BY seq LIMIT {PAGE_SIZE}""",
+    page=f"""SELECT seq, record FROM (
+            SELECT seq, record,
+                sum(octet_length(record)) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS total
+            FROM turnfold_records
+            WHERE session = %(session)s AND seq > %(after)s ORDER BY seq LIMIT {PAGE_SIZE}
+        ) AS page WHERE total - octet_length(record) < {PAGE_BYTES} ORDER BY seq""",
     snapshot="""SELECT seq, data FROM turnfold_snapshots
         WHERE session = %(session)s AND seq <= %(last)s""",
 )
 _APPEND = """INSERT INTO turnfold_records SELECT %(session)s::bigint, %(last)s::bigint + n, record
     FROM unnest(string_to_array(%(lines)s, chr(10))) WITH ORDINALITY AS batch (record, n)"""
 _APPEND_UNSYNCED = f"WITH appended AS ({_APPEND}) SELECT {_UNSYNCED}"
+_INSERT_SESSION = "INSERT INTO turnfold_sessions (key, name) VALUES (%(key)s, %(name)s)"
+_DELETE = """WITH gone AS (DELETE FROM turnfold_sessions WHERE id = %(session)s)
+    DELETE FROM turnfold_records WHERE session = %(session)s"""
 
 
 class PostgresStore(SqlStore["PostgresSlot"]):
@@ -93,14 +100,10 @@ class _PostgresWriter(SqlWriter):
                 raise self._busy()
             self._slot = min(slots, key=lambda slot: len(slot.sessions))
             self._slot.sessions.add(self._key)
-        super().__init__(session, pool, _QUERIES)
+        super().__init__(session, pool, _QUERIES, place)
 
     def delete(self) -> bool:
-        self._execute(
-            """WITH gone AS (DELETE FROM turnfold_sessions WHERE id = %(session)s)
-            DELETE FROM turnfold_records WHERE session = %(session)s""",
-            session=self._id,
-        )
+        self._execute(_DELETE, session=self._id)
         return self._last > 0
 
     def _start(self) -> tuple[int, int]:
@@ -127,14 +130,24 @@ class _PostgresWriter(SqlWriter):
 
     def _append(self, records: Sequence[str], sync: bool) -> None:
         if not self._id:
-            insert = f"""INSERT INTO turnfold_sessions (key, name) VALUES (%(key)s, %(name)s)
-                RETURNING id, {_UNSYNCED}"""
+            insert = f"{_INSERT_SESSION} RETURNING id, {_UNSYNCED}"
             [(self._id, _)] = self._execute(insert, key=self._key, name=escape(self._session))
         if records:
             statement = _APPEND if sync else _APPEND_UNSYNCED
             self._execute(statement, session=self._id, last=self._last, lines="\n".join(records))
         else:  # A commit that changed nothing would not sync.
             self._execute("UPDATE turnfold_sessions SET name = name WHERE id = %(id)s", id=self._id)
+
+    def _swap(self, records: Iterator[str]) -> int:
+        db = self._connection
+        assert db is not None
+        insert, name = f"{_INSERT_SESSION} RETURNING id", escape(self._session)
+        with self._slot.lock, self._slot.transaction(db):
+            self._slot.execute(db, _DELETE, session=self._id)
+            session: int = self._slot.execute(db, insert, key=self._key, name=name)[0][0]
+            for last, batch in _batches(records):
+                self._slot.execute(db, _APPEND, session=session, last=last, lines="\n".join(batch))
+        return session
 
     def _save_snapshot(self, snapshot: Snapshot) -> None:
         upsert = f"""INSERT INTO turnfold_snapshots VALUES (%(session)s, %(seq)s, %(data)s)
@@ -148,3 +161,16 @@ class _PostgresWriter(SqlWriter):
                 self._slot.execute(connection, _UNLOCK, lock=self._lock_id)
         self._slot.sessions.discard(self._key)
         self._pool.leave(self)
+
+
+def _batches(records: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
+    """Yields the records about `PAGE_BYTES` at a time, each batch with the count before it."""
+    before, batch, size = 0, [], 0
+    for record in records:
+        batch.append(record)
+        size += len(record)
+        if size >= PAGE_BYTES:
+            yield before, batch
+            before, batch, size = before + len(batch), [], 0
+    if batch:
+        yield before, batch

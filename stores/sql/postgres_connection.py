@@ -1,7 +1,8 @@
 """Connects to PostgreSQL. This module alone imports psycopg, and is loaded on first use."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from turnfold.engine.errors import StoreError, UsageError
@@ -103,10 +104,16 @@ class PostgresSlot(Slot[psycopg.Connection[Any]]):
             return work(self._connection)
 
     def execute(self, db: psycopg.Connection[Any], statement: str, **values: object) -> list[Any]:
-        """Runs one statement as a transaction of its own, and returns its rows."""
+        """Runs one statement, by default as a transaction of its own, and returns its rows."""
         with errors.reporting(self._place, psycopg.Error, UnicodeError):
             cursor = db.execute(statement, values)
             return [] if cursor.rownumber is None else cursor.fetchall()
+
+    @contextmanager
+    def transaction(self, db: psycopg.Connection[Any]) -> Iterator[None]:
+        """Makes the statements of a `with` block one transaction."""
+        with errors.reporting(self._place, psycopg.Error), db.transaction():
+            yield
 
     def query(self, statement: str, parameters: Mapping[str, object]) -> list[Any]:
         """Runs a read-only query. Returns no rows if the store's tables do not exist yet."""

@@ -2,8 +2,8 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from turnfold.stores.names import escape, key_of
 from turnfold.stores.protocol import Snapshot
 from turnfold.stores.sql.pool import Pool, shared_pool
 from turnfold.stores.sql.sqlite_connection import SqliteSlot, transaction
-from turnfold.stores.sql.store import PAGE_SIZE, Queries, SqlStore, SqlWriter
+from turnfold.stores.sql.store import PAGE_BYTES, PAGE_SIZE, Page, Queries, SqlStore, SqlWriter
 
 _MAX_SEQ = (1 << 32) - 1
 _LAST_SEQ = f"""coalesce((
@@ -41,6 +41,10 @@ class SqliteStore(SqlStore[SqliteSlot]):
         """Takes ownership of a new or existing session."""
         return _SqliteWriter(session, self._join_pool())
 
+    def _page(self, session: int, after: int) -> Page:
+        with self._join_pool().reader.use() as connection:
+            return _fetch_page(connection, session, after)
+
     def _find_pool(self) -> Pool[SqliteSlot]:
         path = Path(os.path.realpath(self._place))  # Every path to the file shares its locks.
         return shared_pool(path, lambda: SqliteSlot(path), writers=1)
@@ -58,14 +62,13 @@ class _SqliteWriter(SqlWriter):
                 with slot.use(create=True):  # Nothing is put beside a file that is not ours.
                     self._lock_file.parent.mkdir(0o700, exist_ok=True)
             self._descriptor = files.lock(self._lock_file, if_busy=errors.busy(session, slot.path))
-        super().__init__(session, pool, _QUERIES)
+        super().__init__(session, pool, _QUERIES, str(slot.path))
 
     def delete(self) -> bool:
         if self._last:
             with self._transaction(sync=True) as connection:
-                session = {"session": self._id, "after": -1}
-                connection.execute(f"DELETE FROM records WHERE {_RECORDS_AFTER}", session)
-                connection.execute("DELETE FROM sessions WHERE id = :session", session)
+                self._delete_rows(connection)
+            self._shrink()
         return self._last > 0
 
     def _start(self) -> tuple[int, int]:
@@ -99,6 +102,11 @@ class _SqliteWriter(SqlWriter):
         with self._use() as connection:
             return connection.execute(statement, parameters).fetchall()
 
+    def _page(self, session: int, after: int) -> Page:
+        self._require_ownership()
+        with self._use() as connection:
+            return _fetch_page(connection, session, after)
+
     def _load_snapshot(self) -> Snapshot | None:
         with suppress(StoreError):
             return super()._load_snapshot()
@@ -106,14 +114,34 @@ class _SqliteWriter(SqlWriter):
 
     def _append(self, records: Sequence[str], sync: bool) -> None:
         with self._transaction(sync=sync) as connection:
-            if not self._id:
-                insert = "INSERT INTO sessions (key, name) VALUES (?, ?)"
-                connection.execute(insert, (self._key, escape(self._session)))
-                self._id, _ = self._find(connection)
-            rows = enumerate(records, (self._id << 32) + self._last + 1)
-            connection.executemany("INSERT INTO records VALUES (?, ?)", rows)
+            self._id = self._id or self._insert_session(connection)
+            _insert_records(connection, self._id, self._last + 1, records)
             if not records:  # A commit that changed nothing would not sync.
                 connection.execute("UPDATE sqlite_sequence SET seq = seq + 1")
+
+    def _swap(self, records: Iterator[str]) -> int:
+        with self._transaction(sync=True) as connection:
+            self._delete_rows(connection)
+            session = self._insert_session(connection)
+            _insert_records(connection, session, 1, records)
+        self._shrink()
+        return session
+
+    def _insert_session(self, connection: sqlite3.Connection) -> int:
+        insert = "INSERT INTO sessions (key, name) VALUES (?, ?)"
+        connection.execute(insert, (self._key, escape(self._session)))
+        return self._find(connection)[0]
+
+    def _delete_rows(self, connection: sqlite3.Connection) -> None:
+        session = {"session": self._id, "after": -1}
+        connection.execute(f"DELETE FROM records WHERE {_RECORDS_AFTER}", session)
+        connection.execute("DELETE FROM sessions WHERE id = :session", session)
+
+    def _shrink(self) -> None:
+        """Gives free pages back to the file system. If that fails, later records reuse them."""
+        with suppress(StoreError), self._use() as connection:
+            # Only a script runs the vacuum to its end. A passive checkpoint waits for nobody.
+            connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
 
     def _save_snapshot(self, snapshot: Snapshot) -> None:
         with self._transaction(sync=False) as connection:
@@ -125,3 +153,22 @@ class _SqliteWriter(SqlWriter):
             self._lock_file.unlink()
         files.unlock(self._descriptor)
         self._pool.leave(self)
+
+
+def _insert_records(
+    connection: sqlite3.Connection, session: int, first: int, records: Iterable[str]
+) -> None:
+    rows = enumerate(records, (session << 32) + first)
+    connection.executemany("INSERT INTO records VALUES (?, ?)", rows)
+
+
+def _fetch_page(connection: sqlite3.Connection, session: int, after: int) -> Page:
+    """Returns a page. Its bytes are counted here, as SQLite would read a text to measure it."""
+    page, size = [], 0
+    with closing(connection.execute(_QUERIES.page, {"session": session, "after": after})) as rows:
+        for row in rows:
+            page.append(row)
+            size += len(row[1])
+            if size >= PAGE_BYTES:
+                break
+    return page

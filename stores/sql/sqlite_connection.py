@@ -15,6 +15,7 @@ from turnfold.stores.sql.pool import Slot, closed_on_error
 _APPLICATION_ID = int.from_bytes(b"tfld")
 _LAYOUT = 1
 _BUSY_TIMEOUT = 60  # Seconds to wait for other processes' transactions.
+_WAL_LIMIT = 16 << 20  # Bytes of WAL that are kept for reuse after a large transaction.
 
 # A record's id is its session's id in the high 32 bits and its number in the low. An append then
 # touches one B-tree, whose keys never include the text.
@@ -83,6 +84,9 @@ class SqliteSlot(Slot[sqlite3.Connection]):
         with closed_on_error(self._open("rw")) as connection:
             self.has_tables = self._inspect(connection)
             connection.execute("PRAGMA fullfsync = ON")
+            connection.execute(f"PRAGMA journal_size_limit = {_WAL_LIMIT}")
+            if create and not self.path.stat().st_size:
+                connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # Only a new file takes it.
             if create:
                 _switch_to_wal(connection)  # A restored backup is in another mode, too.
             if create and not self.has_tables:
