@@ -183,7 +183,7 @@ def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[
             disk=st.lists(disk, max_size=3).map(tuple),
             dialect=st.just(dialect),
             route=st.just(route),
-            steering=st.sampled_from(get_args(SteeringMode)),
+            steering=st.sampled_from(["finish", "interrupt", "unsupported"]),
             seed=st.integers(0, 255),
         )
         for dialect, route in _ENDPOINTS

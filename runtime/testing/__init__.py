@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from turnfold.testing.faults import *
     from turnfold.testing.provider import *
+    from turnfold.testing.quirks import *
     from turnfold.testing.request import *
     from turnfold.testing.script import *
     from turnfold.testing.steps import *
 else:
 
     def __getattr__(name: str) -> object:
-        modules = ("faults", "steps", "request", "script", "provider") if name in __all__ else ()
-        for home in modules:
+        modules = ("quirks", "faults", "steps", "request", "script", "provider")
+        for home in modules if name in __all__ else ():
             if hasattr(module := import_module(f"{__name__}.{home}"), name):
                 return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -34,6 +35,8 @@ __all__ = [
     "DeadPeer",
     "Done",
     "Drop",
+    "EndWith",
+    "Endless",
     "Error",
     "Failed",
     "Fault",
@@ -45,16 +48,24 @@ __all__ = [
     "Incomplete",
     "Insert",
     "Junk",
+    "KeepAlive",
     "NoOutput",
+    "Omit",
     "PauseTurn",
+    "PlainJson",
     "Refuse",
     "Rejection",
+    "Repeat",
     "Request",
     "Result",
+    "Rewrite",
+    "Rule",
     "Say",
     "Script",
     "SimulatedProvider",
     "Stall",
     "Step",
+    "Together",
+    "Tokens",
     "echo",
 ]

@@ -2,14 +2,16 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias, get_args
+from collections.abc import Iterable, Mapping
+from typing import Literal, TypeAlias, get_args
 
 import anyio
-from attrs import Attribute, Factory, field, frozen
+from attrs import Factory, field, frozen
+from attrs.validators import optional
 
 from turnfold.engine.errors import UsageError
-from turnfold.testing.value import Value
+from turnfold.testing.quirks import Quirk
+from turnfold.testing.value import Value, not_negative, one_of, positive
 
 Mark: TypeAlias = Literal[
     "start",  # before any event
@@ -23,6 +25,16 @@ Mark: TypeAlias = Literal[
 ]
 Point: TypeAlias = Mark | int
 """A mark, or a number of frames sent. If a response lacks the point, "terminal" is used."""
+
+ErrorShape: TypeAlias = Literal[
+    "untyped",  # {"error": {...}}, in any dialect
+    "google",  # the same, with Google's fields
+    "list",  # Google's, inside an array
+    "object",  # {"object": "error", ...}, as from vLLM and Mistral
+    "string",  # {"code": ..., "error": "the message"}, as from xAI
+    "event",  # bare fields, which only an `event: error` line marks as an error
+    "line",  # bare fields on an `error:` line, in place of `data:`
+]
 
 JUNK: dict[str, str | bytes] = {
     "malformed": '{"type":"response.output_text.delta","delta":"cut',
@@ -43,28 +55,22 @@ _CODES_BY_STATUS = {
 }
 _STATUS = {code: status for status, codes in _CODES_BY_STATUS.items() for code in codes.split()}
 
-_Validator: TypeAlias = Callable[[Any, "Attribute[Any]", Any], None]
-
-
-def _one_of(*choices: str, or_count: bool = False) -> _Validator:
-    def validate(_: object, attribute: "Attribute[Any]", value: object) -> None:
-        if value not in choices and not (or_count and isinstance(value, int) and value >= 0):
-            count = ", or a number of frames" if or_count else ""
-            raise UsageError(f"{attribute.name}={value!r}: choose from {', '.join(choices)}{count}")
-
-    return validate
-
 
 def _check_close_code(_fault: object, _field: object, code: int | None) -> None:
     if code is not None and code not in range(1000, 5000):
         raise UsageError(f"code={code!r}: a close code is from 1000 to 4999; None is a reset")
 
 
+def _check_after_a_frame(_fault: object, _field: object, at: Point) -> None:
+    if at in ("start", 0):
+        raise UsageError(f"at={at!r}: there is no frame to repeat yet; choose a later point")
+
+
 def _as_text(headers: Mapping[str, object]) -> Mapping[str, str]:
     return {name.lower(): str(value) for name, value in headers.items()}
 
 
-_point = _one_of(*get_args(Mark), or_count=True)
+_point = one_of(*get_args(Mark), or_count=True)
 
 
 @frozen(repr=False)
@@ -100,7 +106,9 @@ class DeadPeer(Value):
 class Error(Value):
     """Sends an error event. Over HTTP, one at "start" with a `status` is sent as that status.
 
-    The status follows from the code, and the type from the status, unless they are given.
+    The status follows from the code, and the type from the status, unless they are given. With a
+    `shape`, the error is written as another host writes it. `retry_after` is a hint in seconds:
+    `RetryInfo` in Google's shapes, and otherwise a header.
     """
 
     code: str | None = "server_error"
@@ -112,8 +120,19 @@ class Error(Value):
     param: str | None = field(default=None, kw_only=True)
     headers: Mapping[str, str] = field(factory=dict, converter=_as_text, kw_only=True, hash=False)
     flat: bool = field(default=False, kw_only=True)
+    shape: ErrorShape | None = field(
+        default=None, kw_only=True, validator=optional(one_of(*get_args(ErrorShape)))
+    )
+    retry_after: float | None = field(default=None, kw_only=True, validator=optional(not_negative))
     at: Point = field(default="start", kw_only=True, validator=_point)
     then: Drop | Stall | None = field(default=None, kw_only=True)
+
+    @property
+    def all_headers(self) -> dict[str, str]:
+        """The `headers`, with the hint of when to retry if it belongs there."""
+        if self.retry_after is None or self.shape in ("google", "list"):
+            return dict(self.headers)
+        return {"retry-after": f"{self.retry_after:g}", **self.headers}
 
 
 @frozen(repr=False)
@@ -126,17 +145,24 @@ class Failed(Value):
 
 
 @frozen(repr=False)
-class Done(Value):
-    """Names the last event `response.done`, as some hosts do."""
+class KeepAlive(Value):
+    """Sends only keep-alives for some seconds, or for ever: one each `every` seconds.
+
+    They are comments of the event stream. With `events`, or on a WebSocket, they are events.
+    """
+
+    at: Point = field(default="start", validator=_point)
+    seconds: float | None = field(default=None, kw_only=True, validator=optional(not_negative))
+    every: float = field(default=1, kw_only=True, validator=positive)
+    events: bool = field(default=False, kw_only=True)
 
 
 @frozen(repr=False)
-class NoOutput(Value):
-    """Leaves the streamed items out of the last event of a Responses stream."""
+class Endless(Value):
+    """Sends the frame before this point again each `every` seconds, and never ends."""
 
-    output: Literal["empty", "missing", "null"] = field(
-        default="empty", validator=_one_of("empty", "missing", "null")
-    )
+    at: Point = field(default="text", validator=[_point, _check_after_a_frame])
+    every: float = field(default=0.01, kw_only=True, validator=positive)
 
 
 @frozen(repr=False)
@@ -144,7 +170,7 @@ class ForgetParent(Value):
     """Forgets the request's `previous_response_id`. A request without one is not affected."""
 
     shape: Literal["nested", "flat", "codeless"] = field(
-        default="nested", validator=_one_of("nested", "flat", "codeless")
+        default="nested", validator=one_of("nested", "flat", "codeless")
     )
 
 
@@ -158,7 +184,7 @@ class Junk(Value):
     """Inserts one meaningless frame into a response that is otherwise valid."""
 
     kind: Literal["malformed", "typeless", "unknown", "binary"] = field(
-        default="malformed", validator=_one_of(*JUNK)
+        default="malformed", validator=one_of(*JUNK)
     )
     at: Point = field(default="text", kw_only=True, validator=_point)
 
@@ -202,8 +228,30 @@ class Refuse(Value):
     always: bool = field(default=False, kw_only=True)
 
 
-Interruption: TypeAlias = Drop | Stall | DeadPeer | Error | Failed | Junk | Insert | Hold
+def _flatten(faults: "Iterable[Fault | None]") -> "tuple[Fault, ...]":
+    flat: list[Fault] = []
+    for fault in faults:
+        if not isinstance(fault, Fault | None):
+            raise UsageError(f"Together holds {fault!r}; expected a fault such as Drop()")
+        if fault:
+            flat += fault.faults if isinstance(fault, Together) else [fault]
+    return tuple(flat)
+
+
+@frozen(repr=False, init=False)
+class Together(Value):
+    """Several faults for one request. Those at the same point strike in the order given."""
+
+    faults: "tuple[Fault, ...]" = field(converter=_flatten)
+
+    def __init__(self, *faults: "Fault | None") -> None:
+        self.__attrs_init__(faults)
+
+
+Interruption: TypeAlias = (
+    Drop | Stall | DeadPeer | Error | Failed | Junk | Insert | Hold | KeepAlive | Endless
+)
 """The faults that strike at a point."""
 
-Fault: TypeAlias = Interruption | Done | NoOutput | ForgetParent | AgeLimit | Refuse
+Fault: TypeAlias = Interruption | Quirk | ForgetParent | AgeLimit | Refuse | Together
 HandshakeFault: TypeAlias = Refuse | Stall | Drop

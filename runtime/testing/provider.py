@@ -8,9 +8,9 @@ from turnfold.engine.errors import UsageError
 from turnfold.engine.settings import DialectName, Route
 from turnfold.testing.dialects import APIS, SimulatedApi
 from turnfold.testing.faults import Drop, Fault, HandshakeFault
-from turnfold.testing.script import Script, ScriptCursor, checked, echo
+from turnfold.testing.script import Rule, Script, ScriptCursor, checked, echo
 from turnfold.testing.server.memory import MemoryTransport
-from turnfold.testing.server.state import ProviderState
+from turnfold.testing.server.state import ProviderState, WarmUpMode
 from turnfold.testing.server.steering import SteeringMode
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ class SimulatedProvider:
         script: The steps to answer with, or a function from a `Request` to a step.
         faults: One for each request, in order. None is no fault.
         handshakes: One fault for each WebSocket handshake, in order.
+        rules: Faults or steps that stand for every request that they match.
         api_key: The key to require, as a Bearer token, `x-api-key` or `api-key`.
         tls: A server context, for `wss://` and `https://`.
         port: The port to listen on. By default, any free one.
@@ -36,7 +37,8 @@ class SimulatedProvider:
         max_age: Seconds after which a socket's next request meets the age limit.
         pace: Seconds before each frame.
         steering: Whether a steered response runs to its finish, is interrupted after its
-            current item, or refuses the input.
+            current item, refuses the input, or never answers it.
+        warm_ups: Whether a request that continues a warm-up sees its input, or has lost it.
         ping_interval: Seconds between the server's pings. None sends none.
         ping_timeout: Seconds without a pong before close code 1011.
     """
@@ -47,6 +49,7 @@ class SimulatedProvider:
         *,
         faults: Iterable[Fault | None] = (),
         handshakes: Iterable[HandshakeFault | None] = (),
+        rules: Iterable[Rule] = (),
         api_key: str | None = None,
         tls: "ssl.SSLContext | None" = None,
         port: int = 0,
@@ -54,11 +57,14 @@ class SimulatedProvider:
         max_age: float = 3600,
         pace: float = 0,
         steering: SteeringMode = "finish",
+        warm_ups: WarmUpMode = "keep",
         ping_interval: float | None = 20,
         ping_timeout: float = 20,
     ) -> None:
         if steering not in (modes := get_args(SteeringMode)):
             raise UsageError(f"steering={steering!r}: choose from {', '.join(modes)}")
+        if warm_ups not in (modes := get_args(WarmUpMode)):
+            raise UsageError(f"warm_ups={warm_ups!r}: choose from {', '.join(modes)}")
         expected = "Refuse, Stall, Drop or None"
         self._state = ProviderState(
             ScriptCursor(script),
@@ -69,9 +75,11 @@ class SimulatedProvider:
             max_age=max_age,
             pace=pace,
             steering=steering,
+            warm_ups=warm_ups,
             ping_interval=ping_interval,
             ping_timeout=ping_timeout,
         )
+        self.set_rules(rules)
         self.requests = self._state.requests
         """Every request so far, including those that met a fault or were rejected."""
         self.rejections = self._state.rejections
@@ -142,6 +150,10 @@ class SimulatedProvider:
     def inject(self, *faults: Fault | None) -> None:
         """Queues faults for later requests, after any that are still queued."""
         self._state.faults += _fault_queue(faults)
+
+    def set_rules(self, rules: Iterable[Rule]) -> None:
+        """Puts these rules in force for later requests, in place of any others."""
+        self._state.script.set_rules(rules)
 
     def drop_connections(self, code: int | None = None, reason: str = "") -> None:
         """Ends every WebSocket and unfinished HTTP response like `Drop`. It is thread-safe."""

@@ -125,6 +125,21 @@ class Request:
             if "name" in tool and tool.get("type", "function") in ("function", "custom")
         }
 
+    def holds(self, wanted: str | Mapping[str, Any]) -> bool:
+        """Returns whether the history has this text in a string, or an object with these fields."""
+        waiting: list[Any] = list(self.history)
+        while waiting:
+            match value := waiting.pop():
+                case str() if isinstance(wanted, str) and wanted in value:
+                    return True
+                case dict() if isinstance(wanted, Mapping) and wanted.items() <= value.items():
+                    return True
+                case dict():
+                    waiting += value.values()
+                case list():
+                    waiting += value
+        return False
+
     def _inputs(self) -> list[ClientInput]:
         return [entry for segment in self.resolved.segments() for entry in segment.inputs]
 

@@ -1,18 +1,64 @@
-"""Scripts, which choose the step and the fault for each request."""
+"""Scripts and rules, which choose the step and the fault for each request."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
+from attrs import define, field, frozen
+from attrs.validators import optional
+
 from turnfold.engine.errors import UsageError
-from turnfold.testing.faults import Error, Fault
+from turnfold.testing.faults import Error, Fault, Together
+from turnfold.testing.quirks import Quirk
 from turnfold.testing.request import Request
 from turnfold.testing.steps import Answer, Call, Say, Step
+from turnfold.testing.value import Value, instance_of, not_negative
 
 Script: TypeAlias = Iterable[Step | Fault] | Callable[[Request], Step | Fault | tuple[Fault, Step]]
 """Steps and faults in order, or a function that chooses one for each request."""
 
 _PLACEHOLDER = Say("This answer stands in for a step that the script did not give.")
 _SAMPLES = {"string": "example", "integer": 1, "number": 1, "boolean": True, "array": []}
+
+
+@frozen(repr=False)
+class Rule(Value):
+    """A standing fault, or a step in place of the script's, for each request that `when` accepts.
+
+    `outcome` may be a function of the request, which returns None to let it pass. The rule lapses
+    after it has applied `times` times, or `seconds` after it first applied.
+    """
+
+    outcome: Step | Fault | Callable[[Request], Step | Fault | None] = field(
+        validator=instance_of((Step, Fault, Callable), "a fault, a step or a function")
+    )
+    when: Callable[[Request], object] | None = field(
+        default=None, kw_only=True, validator=optional(instance_of(Callable, "a function"))
+    )
+    times: int | None = field(default=None, kw_only=True, validator=optional(not_negative))
+    seconds: float | None = field(default=None, kw_only=True, validator=optional(not_negative))
+
+
+@define
+class _RuleInForce:
+    rule: Rule
+    uses: int = 0
+    first_used: float = math.inf
+
+    def apply(self, request: Request, now: float) -> Step | Fault | None:
+        rule = self.rule
+        if rule.times is not None and self.uses >= rule.times:
+            return None
+        if rule.seconds is not None and now >= min(self.first_used, now) + rule.seconds:
+            return None
+        if rule.when and not rule.when(request):
+            return None
+        outcome = rule.outcome(request) if callable(rule.outcome) else rule.outcome
+        if not isinstance(outcome, Step | Fault | None):
+            raise UsageError(f"a rule returned {outcome!r}; return a step, a fault or None")
+        if outcome:
+            self.uses, self.first_used = self.uses + 1, min(self.first_used, now)
+        return outcome
 
 
 def echo(request: Request) -> Step:
@@ -56,22 +102,42 @@ class ScriptCursor:
         if not callable(script):
             self._entries = checked(script, Step | Fault, "script", "a step such as Say('text')")
         self._position = 0
+        self._rules: list[_RuleInForce] = []
         self.errors: list[Exception] = []
 
-    def choose(self, request: Request, fault: Fault | None) -> tuple[Step, Fault | None, int]:
-        """Returns the step, `fault` or else the script's fault, and a bookmark for `advance`."""
+    def set_rules(self, rules: Iterable[Rule]) -> None:
+        """Puts these rules in force, in place of any others."""
+        self._rules = [*map(_RuleInForce, checked(rules, Rule, "rules", "Rule(fault, when=...)"))]
+
+    def choose(
+        self, request: Request, fault: Fault | None, now: float
+    ) -> tuple[Step, Together, int]:
+        """Returns the step, its faults, and a bookmark for `advance`.
+
+        The faults are those of the rules, and then `fault` or else the script's own.
+        """
+        try:
+            outcomes = [rule.apply(request, now) for rule in self._rules]
+            step, bookmark = next((each for each in outcomes if isinstance(each, Step)), None), 0
+            if step is None or request.warm_up:
+                step, fault, bookmark = self._follow_script(request, fault)
+        except Exception as error:
+            return _PLACEHOLDER, Together(self.note_error(error)), 0
+        standing = (each for each in outcomes if isinstance(each, Fault))
+        return step, Together(*standing, fault), bookmark
+
+    def note_error(self, error: Exception) -> Error:
+        """Keeps what a user's function raised, and returns the error that tells the client."""
+        self.errors.append(error)
+        return _fatal_error("script_failed", f"The script raised {error!r}.")
+
+    def _follow_script(
+        self, request: Request, fault: Fault | None
+    ) -> tuple[Step, Fault | None, int]:
         if request.warm_up:
             return Answer(), fault, 0
         if self._function:
-            try:
-                step, own_fault = _step_and_fault(self._function(request))
-            except Exception as error:
-                self.errors.append(error)
-                return (
-                    _PLACEHOLDER,
-                    _fatal_error("script_failed", f"The script raised {error!r}."),
-                    0,
-                )
+            step, own_fault = _step_and_fault(self._function(request))
             return step, fault or own_fault, 0
         if fault is None and self._position < len(self._entries):
             entry = self._entries[self._position]
@@ -82,7 +148,9 @@ class ScriptCursor:
             if isinstance(entry := self._entries[position], Step):
                 return entry, fault, position + 1
         message = f"The script has no step left for request {request.number}. Add one."
-        return _PLACEHOLDER, fault or _fatal_error("script_exhausted", message), 0
+        exhausted = _fatal_error("script_exhausted", message)
+        interrupts = not all(isinstance(each, Quirk) for each in Together(fault).faults)
+        return _PLACEHOLDER, fault if interrupts else exhausted, 0
 
     def advance(self, bookmark: int) -> None:
         """Moves past a step whose response was delivered."""

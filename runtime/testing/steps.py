@@ -26,11 +26,15 @@ def _check_json(_step: object, _field: object, arguments: Any) -> None:
 
 @frozen(repr=False)
 class Say(Value):
-    """Text, streamed in up to `deltas` pieces, after signed `reasoning` if there is any."""
+    """Text, streamed in up to `deltas` pieces, after signed `reasoning` if there is any.
+
+    Only Responses has a `phase`, such as "commentary" or "final_answer".
+    """
 
     text: str = field(validator=_check_text)
     reasoning: str | None = field(default=None, kw_only=True)
     deltas: int = field(default=3, kw_only=True)
+    phase: str | None = field(default=None, kw_only=True)
 
 
 @frozen(repr=False)

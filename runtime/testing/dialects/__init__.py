@@ -8,6 +8,7 @@ from turnfold.engine.history.jsontext import dump
 from turnfold.engine.settings import DialectName, Route
 from turnfold.testing.dialects import anthropic, chat, responses
 from turnfold.testing.dialects.common import Draft, Piece
+from turnfold.testing.dialects.errors import foreign_body
 from turnfold.testing.faults import Error, Refuse
 from turnfold.testing.request import ClientInput
 
@@ -28,6 +29,9 @@ class SimulatedApi(Protocol):
     def stream(self, draft: Draft) -> Iterator[Piece]:
         """Yields a response's events, with a mark wherever a fault may strike."""
 
+    def keep_alive(self, draft: Draft) -> Item:
+        """Returns an event that says nothing."""
+
     def error_body(self, error: Error) -> Item:
         """Returns the JSON body that goes with an HTTP error status."""
 
@@ -44,6 +48,6 @@ APIS: dict[DialectName, SimulatedApi] = {
 
 def http_error(dialect: DialectName, error: Error) -> Refuse:
     """Returns the HTTP response that reports an error in this dialect."""
-    body = dump(APIS[dialect].error_body(error))
-    headers = {"content-type": "application/json", **error.headers}
+    body = dump(foreign_body(error) if error.shape else APIS[dialect].error_body(error))
+    headers = {"content-type": "application/json", **error.all_headers}
     return Refuse(error.status or 500, headers=headers, body=body)

@@ -12,7 +12,6 @@ from turnfold.testing.dialects.common import (
     BadRequest,
     Draft,
     Piece,
-    content_of,
     forged,
     messages_of,
     sign,
@@ -20,6 +19,7 @@ from turnfold.testing.dialects.common import (
     text_of,
 )
 from turnfold.testing.faults import Error, Mark
+from turnfold.testing.quirks import Repeat
 from turnfold.testing.request import ClientInput, Result
 from turnfold.testing.steps import Call, Compact, Incomplete, PauseTurn, Say
 
@@ -72,7 +72,11 @@ error_event = error_body
 
 def stream(draft: Draft) -> Iterator[Piece]:
     """Yields a response's events, from `message_start` to `message_stop`."""
-    tokens_in, tokens_out = draft.usage()
+    tokens = draft.usage()
+    usage = {"input_tokens": tokens.input, "output_tokens": tokens.all_output}
+    if tokens.cache_read or tokens.cache_write:
+        usage["cache_read_input_tokens"] = tokens.cache_read
+        usage["cache_creation_input_tokens"] = tokens.cache_write
     message = {
         "id": f"msg_{draft.token}",
         "type": "message",
@@ -81,11 +85,11 @@ def stream(draft: Draft) -> Iterator[Piece]:
         "content": [],
         "stop_reason": None,
         "stop_sequence": None,
-        "usage": {"input_tokens": tokens_in, "output_tokens": 0},
+        "usage": usage | {"output_tokens": 0},
     }
     yield {"type": "message_start", "message": message}
     yield "created"
-    yield {"type": "ping"}
+    yield keep_alive(draft)
     yield from _finish_search(draft)
     for index, part, cut in draft.parts():
         if isinstance(part, Compact):
@@ -102,12 +106,16 @@ def stream(draft: Draft) -> Iterator[Piece]:
     if isinstance(draft.step, PauseTurn):
         search = {"id": f"srvtoolu_{draft.token}", "name": "web_search", "input": {}}
         yield from _block(draft, {"type": "server_tool_use", **search}, {}, [])
-    stop = {"stop_reason": _stop_reason(draft), "stop_sequence": None}
-    usage = {"input_tokens": tokens_in, "output_tokens": tokens_out}
+    stop = {"stop_reason": draft.ending(_stop_reason(draft)), "stop_sequence": None}
     draft.whole = {**message, **stop, "content": draft.output, "usage": usage}
     yield "terminal"
     yield {"type": "message_delta", "delta": stop, "usage": usage}
     yield {"type": "message_stop"}
+
+
+def keep_alive(_draft: Draft) -> Item:
+    """Returns a `ping` event."""
+    return {"type": "ping"}
 
 
 def _stop_reason(draft: Draft) -> str:
@@ -147,13 +155,13 @@ def _thinking(draft: Draft, text: str) -> Iterator[Piece]:
 
 
 def _text(draft: Draft, say: Say, cut: bool) -> Iterator[Piece]:
-    text, pieces = content_of(say, cut)
+    text, pieces = draft.content_of(say, cut)
     deltas = [{"type": "text_delta", "text": piece} for piece in pieces]
     return _block(draft, {"type": "text", "text": text}, {"text": ""}, deltas, "text")
 
 
 def _call(draft: Draft, index: int, call: Call, cut: bool) -> Iterator[Piece]:
-    arguments, pieces = content_of(call, cut)
+    arguments, pieces = draft.content_of(call, cut)
     call_id = draft.id_for("toolu", index) if call.id is None else call.id
     block: Item = {"type": "tool_use", "id": call_id, "name": call.name, "input": {}}
     with suppress(ValueError):  # broken arguments show only in the deltas
@@ -161,6 +169,8 @@ def _call(draft: Draft, index: int, call: Call, cut: bool) -> Iterator[Piece]:
     deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
     yield "before_call"
     yield from _block(draft, block, {"input": {}}, deltas, "call")
+    if Repeat("whole") in draft.faults:
+        yield from _block(draft, draft.output.pop(), {}, [])
     yield "after_call"
 
 
@@ -174,6 +184,8 @@ def check(body: Item, headers: Mapping[str, str]) -> None:
     if headers.get("anthropic-version") == _VERSION_WITHOUT_SAMPLING:
         for name in sorted(body.keys() & {"temperature", "top_p", "top_k"}):
             raise BadRequest(f"{name}: Extra inputs are not permitted")
+    if body["max_tokens"] <= (body.get("thinking") or {}).get("budget_tokens", -1):
+        raise BadRequest("`max_tokens` must be greater than `thinking.budget_tokens`.")
     _check_pairing(_turns(body["messages"]))
 
 
@@ -193,6 +205,11 @@ def _turns(messages: list[Item]) -> list[tuple[str, _Located]]:
             for position, block in enumerate(blocks_of(message)):
                 blocks.append((f"messages.{index}.content.{position}", block))
                 _check_block(*blocks[-1])
+        if role == "assistant" and blocks and blocks[-1][1]["type"] == "thinking":
+            where = blocks[-1][0].partition(".content")[0]
+            raise BadRequest(
+                f"{where}: The final block in an assistant message cannot be `thinking`."
+            )
         turns.append((str(role), blocks))
     return turns
 
@@ -209,6 +226,8 @@ def _check_block(where: str, block: Item) -> None:
             raise BadRequest(f"{where}: Invalid `signature` in `thinking` block")
         case "tool_use" if not _ID.fullmatch(block["id"]):
             raise BadRequest(f"{where}.tool_use.id: String should match pattern '^{_ID.pattern}$'")
+        case "tool_use" if len(block["name"]) > 200:
+            raise BadRequest(f"{where}.tool_use.name: String should have at most 200 characters")
         case "tool_use" if not isinstance(block.get("input"), dict):
             raise BadRequest(f"{where}.tool_use.input: Input should be an object")
 

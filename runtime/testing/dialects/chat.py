@@ -11,7 +11,6 @@ from turnfold.testing.dialects.common import (
     Frame,
     Piece,
     check_length,
-    content_of,
     messages_of,
     needs_reasoning,
     openai_error,
@@ -19,6 +18,7 @@ from turnfold.testing.dialects.common import (
     split,
     text_of,
 )
+from turnfold.testing.quirks import Repeat, Tokens
 from turnfold.testing.request import ClientInput, Result
 from turnfold.testing.steps import Compact, Incomplete, Say
 
@@ -115,34 +115,52 @@ def _check_answered(asked: list[str], waiting: set[str]) -> None:
 
 def stream(draft: Draft) -> Iterator[Piece]:
     """Yields the chunks of a completion, and then `[DONE]`."""
-    body = draft.request.body
-    head = {"id": f"chatcmpl-{draft.token}", "created": CREATED_AT, "model": body["model"]}
-
-    def chunk(delta: Item, finish_reason: str | None = None) -> Item:
-        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
-        return {**head, "object": "chat.completion.chunk", "choices": [choice]}
-
     message: Item = {"role": "assistant", "content": None}
-    yield chunk(dict(message))
+    yield _chunk(draft, dict(message))
     yield "created"
     for piece in _deltas(draft, message):
-        yield chunk(piece) if isinstance(piece, dict) else piece
+        yield _chunk(draft, piece) if isinstance(piece, dict) else piece
     finish = "tool_calls" if "tool_calls" in message else "stop"
     if isinstance(draft.step, Incomplete):
         finish = "content_filter" if draft.step.reason == "content_filter" else "length"
-    tokens_in, tokens_out = draft.usage()
-    usage = {
-        "prompt_tokens": tokens_in,
-        "completion_tokens": tokens_out,
-        "total_tokens": tokens_in + tokens_out,
-    }
-    choice = {"index": 0, "message": message, "finish_reason": finish}
-    draft.whole = {**head, "object": "chat.completion", "choices": [choice], "usage": usage}
+    usage = _usage(draft.usage())
+    choice = {"index": 0, "message": message, "finish_reason": draft.ending(finish)}
+    whole = {"object": "chat.completion", "choices": [choice], "usage": usage}
+    draft.whole = _chunk(draft, {}) | whole
     yield "terminal"
-    yield chunk({}, finish)
-    if (body.get("stream_options") or {}).get("include_usage"):
-        yield chunk({}) | {"choices": [], "usage": usage}
+    yield _chunk(draft, {}, draft.ending(finish))
+    if (draft.request.body.get("stream_options") or {}).get("include_usage"):
+        yield _chunk(draft, {}) | {"choices": [], "usage": usage}
     yield DONE
+
+
+def keep_alive(draft: Draft) -> Item:
+    """Returns a chunk with an empty delta."""
+    return _chunk(draft, {})
+
+
+def _chunk(draft: Draft, delta: Item, finish_reason: str | None = None) -> Item:
+    return {
+        "id": f"chatcmpl-{draft.token}",
+        "created": CREATED_AT,
+        "model": draft.request.body["model"],
+        "object": "chat.completion.chunk",
+        "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}],
+    }
+
+
+def _usage(tokens: Tokens) -> Item:
+    usage: Item = {
+        "prompt_tokens": tokens.all_input,
+        "completion_tokens": tokens.output if tokens.reasoning_apart else tokens.all_output,
+        "total_tokens": tokens.all_input + tokens.all_output,
+    }
+    if tokens.cache_read or tokens.cache_write:
+        cache = {"cached_tokens": tokens.cache_read, "cache_write_tokens": tokens.cache_write}
+        usage["prompt_tokens_details"] = cache
+    if tokens.reasoning and not tokens.reasoning_apart:
+        usage["completion_tokens_details"] = {"reasoning_tokens": tokens.reasoning}
+    return usage
 
 
 def _deltas(draft: Draft, message: Item) -> Iterator[Piece]:
@@ -153,7 +171,7 @@ def _deltas(draft: Draft, message: Item) -> Iterator[Piece]:
         if part.reasoning:
             message["reasoning_content"] = message.get("reasoning_content", "") + part.reasoning
             yield from ({"reasoning_content": delta} for delta in split(part.reasoning))
-        content, deltas = content_of(part, cut)
+        content, deltas = draft.content_of(part, cut)
         if isinstance(part, Say):
             message["content"] = (message["content"] or "") + content
             for delta in deltas:
@@ -170,4 +188,6 @@ def _deltas(draft: Draft, message: Item) -> Iterator[Piece]:
             yield {"tool_calls": [{"index": len(calls), "function": {"arguments": delta}}]}
             yield "call"
         calls.append({**call, "function": function | {"arguments": content}})
+        if Repeat("whole") in draft.faults:
+            yield {"tool_calls": [{"index": len(calls) - 1, **calls[-1]}]}
         yield "after_call"

@@ -2,13 +2,15 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from attrs import Factory, define
 
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump
 from turnfold.testing.faults import Error, Fault, Mark
+from turnfold.testing.quirks import EndWith, Repeat, Tokens
 from turnfold.testing.request import Request
 from turnfold.testing.steps import Call, Incomplete, Part, Say, Step
 
@@ -17,12 +19,16 @@ CREATED_AT = 1_800_000_000
 _SIGNED = "sim_"
 _AFTER_REASONING = "_reasoned"
 
+_F = TypeVar("_F")
+
 
 class Frame(NamedTuple):
     """One WebSocket message or server-sent event."""
 
     data: str | bytes
     event: str | None = None
+    field: str = "data"
+    """The name of its line in an event stream. A comment has none."""
 
 
 Piece: TypeAlias = Mark | Item | Frame
@@ -45,7 +51,7 @@ class Draft:
 
     request: Request
     step: Step
-    fault: Fault | None
+    faults: tuple[Fault, ...]
     token: str
     """The part that all of this response's ids share."""
     id: str
@@ -60,27 +66,41 @@ class Draft:
         step = self.step
         parts: Sequence[Part] = (step,) if isinstance(step, Part) else getattr(step, "parts", ())
         cut = len(parts) - 1 if isinstance(step, Incomplete) and step.cut else None
-        return ((index, part, index == cut) for index, part in enumerate(parts))
+        for index, part in enumerate(parts):
+            yield index, part, index == cut
+            if isinstance(part, Call) and Repeat("item") in self.faults:
+                yield index, part, index == cut
+
+    def fault(self, kind: type[_F]) -> _F | None:
+        """Returns the first fault of this kind, if the response has one."""
+        return next((fault for fault in self.faults if isinstance(fault, kind)), None)
+
+    def ending(self, usual: str) -> str | None:
+        """Returns the word that ends the response."""
+        return chosen.word if (chosen := self.fault(EndWith)) else usual
 
     def id_for(self, prefix: str, index: int, reasoning: str | None = None) -> str:
         """Returns an id, which also records whether its item must come back with its reasoning."""
         return f"{prefix}_{self.token}_{index}{_AFTER_REASONING if reasoning else ''}"
 
-    def usage(self) -> tuple[int, int]:
-        """Returns input and output tokens: 10 for each item of history and 5 for each part."""
-        return 10 * self.request.resolved.length, 5 * sum(1 for _ in self.parts())
+    def usage(self) -> Tokens:
+        """Returns the bill: by default, 10 tokens for each item of history and 5 for each part."""
+        parts = len({index for index, _, _ in self.parts()})
+        usual = Tokens(input=10 * self.request.resolved.length, output=5 * parts)
+        return self.fault(Tokens) or usual
 
-
-def content_of(part: Say | Call, cut: bool) -> tuple[str, list[str]]:
-    """Returns a part's text or arguments, both whole and split into deltas."""
-    if isinstance(part, Say):
-        text, count = part.text, max(part.deltas, 1)
-    else:
-        arguments = part.arguments
-        text, count = arguments if isinstance(arguments, str) else dump(dict(arguments)), 2
-    if cut:
-        text = text[: len(text) // 2]
-    return text, split(text, count)
+    def content_of(self, part: Say | Call, cut: bool) -> tuple[str, list[str]]:
+        """Returns a part's text or arguments, both whole and split into deltas."""
+        if isinstance(part, Say):
+            text, count = part.text, max(part.deltas, 1)
+        else:
+            arguments = part.arguments
+            text, count = arguments if isinstance(arguments, str) else dump(dict(arguments)), 2
+        if cut:
+            text = text[: len(text) // 2]
+        deltas = split(text, count)
+        cumulative = isinstance(part, Call) and Repeat("cumulative") in self.faults
+        return text, list(accumulate(deltas)) if cumulative else deltas
 
 
 def split(text: str, count: int = 2) -> list[str]:

@@ -8,13 +8,13 @@ from turnfold.testing.dialects.common import (
     CREATED_AT,
     Draft,
     Piece,
-    content_of,
     openai_error,
     sign,
     split,
     text_of,
 )
-from turnfold.testing.faults import Done, Error, Failed, NoOutput
+from turnfold.testing.faults import Error, Failed
+from turnfold.testing.quirks import Done, NoOutput, Repeat
 from turnfold.testing.request import ClientInput, Result
 from turnfold.testing.steps import Call, Compact, Incomplete, Say
 
@@ -41,10 +41,15 @@ def inputs_in(item: Item) -> Iterator[ClientInput]:
 def error_event(error: Error) -> Item:
     """Returns an error event, in the flat or the nested shape."""
     details = openai_error(error)["error"]
-    if error.headers:
-        details["headers"] = dict(error.headers)
+    if headers := error.all_headers:
+        details["headers"] = headers
     event = {**details, "type": "error"} if error.flat else {"type": "error", "error": details}
     return event if error.status is None else {**event, "status": error.status}
+
+
+def keep_alive(_draft: Draft) -> Item:
+    """Returns a `keepalive` event."""
+    return {"type": "keepalive"}
 
 
 def failed_event(draft: Draft, failed: Failed) -> Item:
@@ -82,7 +87,7 @@ def stream(draft: Draft) -> Iterator[Piece]:
     yield _ending(draft, reason)
 
 
-def _response(draft: Draft, status: str) -> Item:
+def _response(draft: Draft, status: str | None) -> Item:
     body = draft.request.body
     return {
         "id": draft.id,
@@ -104,25 +109,26 @@ def _response(draft: Draft, status: str) -> Item:
 
 
 def _ending(draft: Draft, reason: str | None) -> Item:
-    status = "incomplete" if reason else "completed"
-    tokens_in, tokens_out = draft.usage()
+    status = draft.ending("incomplete" if reason else "completed")
+    tokens = draft.usage()
     response = draft.whole = _response(draft, status)
     response["incomplete_details"] = {"reason": reason} if reason else None
+    cache = {"cached_tokens": tokens.cache_read, "cache_write_tokens": tokens.cache_write}
     response["usage"] = {
-        "input_tokens": tokens_in,
-        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
-        "output_tokens": tokens_out,
-        "output_tokens_details": {"reasoning_tokens": 0},
-        "total_tokens": tokens_in + tokens_out,
+        "input_tokens": tokens.all_input,
+        "input_tokens_details": cache,
+        "output_tokens": tokens.all_output,
+        "output_tokens_details": {"reasoning_tokens": tokens.reasoning},
+        "total_tokens": tokens.all_input + tokens.all_output,
     }
-    match draft.fault:
-        case Done():
-            status = "done"
+    match draft.fault(NoOutput):
         case NoOutput("missing"):
             del response["output"]
         case NoOutput(output):
             response["output"] = [] if output == "empty" else None
-    return {"type": f"response.{status}", "response": response}
+    # Only three statuses have an event of their own.
+    name = status if status in ("incomplete", "failed") else "completed"
+    return {"type": f"response.{'done' if draft.fault(Done) else name}", "response": response}
 
 
 def _added(draft: Draft, item: Item) -> Item:
@@ -151,9 +157,11 @@ def _reasoning(draft: Draft, index: int, text: str) -> Iterator[Piece]:
 
 
 def _message(draft: Draft, index: int, say: Say, cut: bool) -> Iterator[Piece]:
-    text, deltas = content_of(say, cut)
+    text, deltas = draft.content_of(say, cut)
     item_id = draft.id_for("msg", index, say.reasoning)
     item = {"id": item_id, "type": "message", "role": "assistant"}
+    if say.phase:
+        item["phase"] = say.phase
     where = {"item_id": item_id, "output_index": len(draft.output), "content_index": 0}
     part: Item = {"type": "output_text", "annotations": [], "logprobs": [], "text": text}
     yield _added(draft, {**item, "status": "in_progress", "content": []})
@@ -167,7 +175,7 @@ def _message(draft: Draft, index: int, say: Say, cut: bool) -> Iterator[Piece]:
 
 
 def _call(draft: Draft, index: int, call: Call, cut: bool) -> Iterator[Piece]:
-    arguments, deltas = content_of(call, cut)
+    arguments, deltas = draft.content_of(call, cut)
     item_id = draft.id_for("fc", index, call.reasoning)
     call_id = draft.id_for("call", index) if call.id is None else call.id
     item = {"id": item_id, "type": "function_call", "call_id": call_id, "name": call.name}
@@ -180,4 +188,6 @@ def _call(draft: Draft, index: int, call: Call, cut: bool) -> Iterator[Piece]:
     yield {"type": "response.function_call_arguments.done", **where, "arguments": arguments}
     status = "incomplete" if cut else "completed"
     yield _done(draft, {**item, "status": status, "arguments": arguments})
+    if Repeat("whole") in draft.faults:
+        yield _done(draft, draft.output.pop())
     yield "after_call"

@@ -92,7 +92,9 @@ class _MemoryLink:
                 await anyio.sleep_forever()
 
     def _poll(self, now: float) -> None:
-        for data, _ in self.responder.poll(now):
+        for data, _, field in self.responder.poll(now):
+            if field != "data" and self.responder.via.route == "http":
+                continue  # as a reader of server-sent events does
             self._frames.append(data if isinstance(data, str) else data.decode(errors="replace"))
         if isinstance(self.responder.ending, DeadPeer):
             self._found_dead_at = min(self._found_dead_at, now + self._pong_timeout)

@@ -9,8 +9,9 @@ from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump
 from turnfold.testing.dialects.common import BadRequest, Draft, Frame
 from turnfold.testing.dialects.responses_rules import ChainChecker
-from turnfold.testing.faults import AgeLimit, Drop, Error, Refuse, Stall
-from turnfold.testing.request import Handshake, LinkedHistory
+from turnfold.testing.faults import AgeLimit, Drop, Error, Refuse, Stall, Together
+from turnfold.testing.quirks import Tokens
+from turnfold.testing.request import Handshake, LinkedHistory, Request
 from turnfold.testing.server.playback import Action, Ending, fail, parse_object, play, streams
 from turnfold.testing.server.state import Parent, ProviderState
 from turnfold.testing.server.steering import Steering
@@ -70,10 +71,10 @@ class Responder:
                 return
         body = parse_object(data)
         if websocket and body and body.get("type") == "response.steer":
-            if self._paused_until < math.inf:
+            if self._paused_until < math.inf and self._state.steering != "ignore":
                 self._send(self._steering.submit(body, self._active))
         else:
-            self._waiting.append(self._serve(body, now - self._opened >= self._state.max_age))
+            self._waiting.append(self._serve(body, now))
 
     def poll(self, now: float) -> list[Frame]:
         """Runs until the next pause, and returns the frames to send."""
@@ -103,7 +104,7 @@ class Responder:
                 event["stream_id"] = self._lane
         self._outbox.append(Frame(dump(event), event.get("type")))
 
-    def _serve(self, body: Item | None, too_old: bool, automatic: bool = False) -> Iterator[Action]:
+    def _serve(self, body: Item | None, now: float, automatic: bool = False) -> Iterator[Action]:
         state = self._state
         fault = state.faults.popleft() if state.faults else None
         self._sequence, self._lane = 0, None
@@ -122,15 +123,19 @@ class Responder:
         if isinstance(checker, Error):
             yield from fail(checker, request)
         else:
-            step, fault, bookmark = state.script.choose(request, AgeLimit() if too_old else fault)
+            if not automatic and now - self._opened >= state.max_age:
+                fault = AgeLimit()
+            step, faults, bookmark = state.script.choose(request, fault, now)
+            if self._ignores(request):
+                faults = Together(Tokens(), faults)
             # With the history's length in them, ids differ from those of an earlier provider.
             token = f"{request.number}_{request.resolved.length}"
-            draft = Draft(request, step, fault, token, f"resp_{token}")
+            draft = Draft(request, step, faults.faults, token, f"resp_{token}")
             if (yield from self._respond(draft, checker, bookmark)):
                 return  # the steering input stays queued until the tool results come
             if self._latest_by_lane[self._lane] and self._steering.input_for(draft.id):
                 successor = {**body, "previous_response_id": draft.id, "input": []}
-                yield from self._serve(successor, False, automatic=True)
+                yield from self._serve(successor, now, automatic=True)
         yield from self._steering.fail_queued()
 
     def _open_lane(self, body: Item | None) -> Item:
@@ -152,9 +157,9 @@ class Responder:
         self, draft: Draft, checker: ChainChecker, bookmark: int
     ) -> Generator[Action, None, bool]:
         """Plays a response, and returns whether steering input now waits for tool results."""
-        streaming = streams(draft.request)
+        streaming = streams(draft.request, draft.faults)
         pending: list[Item] = []
-        for action in play(draft, self._state.pace):
+        for action in play(draft, self._state.pace, self._state.script.note_error):
             if not isinstance(action, str):
                 if streaming or not isinstance(action, dict | Frame):
                     yield action
@@ -173,9 +178,14 @@ class Responder:
         self._active = None
         return bool(pending)
 
+    def _ignores(self, request: Request) -> bool:
+        return request.warm_up and self._state.warm_ups == "ignore"
+
     def _remember(self, draft: Draft, checker: ChainChecker) -> None:
         checker.add(draft.output)
         parent = Parent(draft.id, draft.request.resolved.extend(tuple(draft.output)), checker)
+        if self._ignores(draft.request):
+            parent = Parent(draft.id, LinkedHistory(), None)
         self._latest_by_lane[self._lane] = parent
         if draft.request.body.get("store") is not False:
             self._state.stored[draft.id] = parent

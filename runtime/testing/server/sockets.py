@@ -42,6 +42,7 @@ class SocketHandler(asyncio.Protocol):
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
         self._body: list[bytes] = []
         self._message: list[str] = []
+        self._congested = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -59,6 +60,13 @@ class SocketHandler(asyncio.Protocol):
         else:
             self._http.receive_data(data)
             self._read_http()
+
+    def pause_writing(self) -> None:
+        self._congested = True
+
+    def resume_writing(self) -> None:
+        self._congested = False
+        self._wake()
 
     def reset(self) -> None:
         """Ends the connection with a TCP reset."""
@@ -90,6 +98,8 @@ class SocketHandler(asyncio.Protocol):
     def _pump(self) -> None:
         if not (responder := self._responder):
             return
+        if self._congested and not responder.ending:
+            return  # or an endless response that nobody reads would fill our memory
         frames = responder.poll(self._loop.time())
         self._after(responder.wake_at - self._loop.time(), self._pump)
         self._write(frames)
@@ -248,4 +258,5 @@ def _message(frame: Frame) -> ws.Event:
 
 def _server_sent_event(frame: Frame) -> bytes:
     name = _encode(f"event: {frame.event}\n") if frame.event else b""
-    return name + b"data: " + _encode(frame.data).replace(b"\n", b"\ndata: ") + b"\n\n"
+    field = _encode(f"{frame.field}: ")
+    return name + field + _encode(frame.data).replace(b"\n", b"\n" + field) + b"\n\n"

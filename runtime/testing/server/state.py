@@ -3,17 +3,21 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
+from typing import Literal, TypeAlias
 
 from attrs import Factory, define
 
 from turnfold.engine.history.items import Item
 from turnfold.testing.dialects import APIS, anthropic, chat, http_error
 from turnfold.testing.dialects.common import BadRequest
+from turnfold.testing.dialects.field_rules import check_fields
 from turnfold.testing.dialects.responses_rules import ChainChecker, parent_not_found
 from turnfold.testing.faults import Drop, Error, Fault, HandshakeFault, Refuse
 from turnfold.testing.request import Handshake, LinkedHistory, Rejection, Request
 from turnfold.testing.script import ScriptCursor
 from turnfold.testing.server.steering import SteeringMode
+
+WarmUpMode: TypeAlias = Literal["keep", "ignore"]
 
 
 @define
@@ -45,6 +49,7 @@ class ProviderState:
     max_age: float
     pace: float
     steering: SteeringMode
+    warm_ups: WarmUpMode
     ping_interval: float | None
     ping_timeout: float
     stored: dict[str, Parent] = Factory(dict)
@@ -117,6 +122,7 @@ class ProviderState:
                         raise parent_not_found(parent_id)
                     history, checker = parent.history.extend(items, inputs), parent.take_checker()
                 checker.check(body, items)
+            check_fields(via.dialect, body)
         except BadRequest as invalid:
             error = invalid.error
         except (AttributeError, LookupError, TypeError) as problem:

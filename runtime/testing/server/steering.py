@@ -7,7 +7,7 @@ from turnfold.engine.history.items import Item
 from turnfold.testing.dialects import responses
 from turnfold.testing.dialects.common import Draft
 
-SteeringMode: TypeAlias = Literal["finish", "interrupt", "unsupported"]
+SteeringMode: TypeAlias = Literal["finish", "interrupt", "unsupported", "ignore"]
 
 
 class Steering:

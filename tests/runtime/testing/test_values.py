@@ -22,6 +22,8 @@ from turnfold.engine.errors import UsageError
         "Error(status=None, headers={'retry-after': '1'}, then=Stall())",
         "Hold(3)",
         "Refuse(426, always=True)",
+        "Together(EndWith(None), Omit(), Repeat('item'), Tokens(cache_write=5))",
+        "Rule(Error(shape='list', retry_after=2), seconds=30)",
     ],
 )
 def test_a_repr_is_its_source(source):
@@ -38,6 +40,13 @@ def test_a_repr_is_its_source(source):
         ("Answer(Drop())", "cannot be part"),
         ("Drop('middle')", "choose from start"),
         ("Drop(code=70000)", "close code"),
+        ("Together(Say('Hi'))", "expected a fault"),
+        ("Endless('start')", "no frame to repeat"),
+        ("KeepAlive(every=0)", "above 0"),
+        ("Error(shape='round')", "choose from untyped"),
+        ("Rule(Error(), when='poison')", "expected a function"),
+        ("SimulatedProvider(rules=[Error()])", "expected Rule"),
+        ("SimulatedProvider(warm_ups='drop')", "choose from keep"),
         ("SimulatedProvider(Say('Hi'))", "must be a list"),
         ("SimulatedProvider(faults=[Drop])", "expected a fault"),
         ("SimulatedProvider(handshakes=[Junk()])", "expected Refuse"),

@@ -167,3 +167,62 @@ async def test_what_real_providers_accepted(path):
     exceptions = ("lenient", "previous_response_id", "conversation")
     whole = [row for row in rows if not any(map(row.get, exceptions))]
     assert {await verdict(path.stem, row["messages"]) for row in whole} == {""}
+
+
+def offering(dialect, name="f", **more):
+    key = "input_schema" if dialect == "anthropic" else "parameters"
+    tool = {"name": name, key: more.pop("schema", {}), **more}
+    return {"tools": [{"type": "function", "function": tool} if dialect == "chat" else tool]}
+
+
+def asking_for(dialect, schema):
+    output = {"type": "json_schema", "name": "output", "schema": schema, "strict": True}
+    if dialect == "chat":
+        return {"response_format": {"type": "json_schema", "json_schema": output}}
+    return {"text" if dialect == "responses" else "output_config": {"format": output}}
+
+
+@pytest.mark.parametrize("dialect", REFUSED)
+async def test_tool_names_and_lone_surrogates(dialect):
+    longest = 64 if dialect == "chat" else 128
+    assert (
+        await verdict(dialect, [GO | {"content": "🌱"}], **offering(dialect, "a" * longest)) == ""
+    )
+    assert "too long" in await verdict(dialect, [GO], **offering(dialect, "a" * (longest + 1)))
+    assert "pattern" in await verdict(dialect, [GO], **offering(dialect, "files.read"))
+    assert "surrogate" in await verdict(dialect, [GO | {"content": "\udce9"}])
+
+
+@pytest.mark.parametrize("dialect", REFUSED)
+@pytest.mark.parametrize(
+    ("field", "openai", "anthropic"),
+    [
+        ({"type": "string", "format": "date"}, False, False),
+        ({"type": "string", "format": "path"}, True, True),
+        ({"type": "string", "format": "uri"}, True, False),
+        ({"oneOf": [{"type": "null"}]}, True, True),
+        ({"anyOf": [{"type": "array", "uniqueItems": True}]}, True, True),
+        ({"type": "array", "items": {"type": "object"}}, True, True),
+        ({"$ref": "#", "description": "Again"}, True, False),
+        ({"type": "object", "properties": {"a": {}}, "additionalProperties": False}, True, False),
+        ({"type": "integer", "minimum": 1}, False, True),
+        ({"type": "array", "minItems": 2}, False, True),
+    ],
+)
+async def test_strict_schemas(dialect, field, openai, anthropic):
+    closed = {"type": "object", "required": ["oneOf"], "additionalProperties": False}
+    schema = closed | {"properties": {"oneOf": field}}
+    for fields in asking_for(dialect, schema), offering(dialect, schema=schema, strict=True):
+        refused = "Invalid schema" in await verdict(dialect, [GO], **fields)
+        assert refused == (anthropic if dialect == "anthropic" else openai)
+    assert await verdict(dialect, [GO], **offering(dialect, schema=schema)) == ""
+
+
+async def test_anthropics_limits():
+    thinking = {"type": "enabled", "budget_tokens": 1024}
+    assert "greater than" in await verdict("anthropic", [GO], max_tokens=1024, thinking=thinking)
+    assert await verdict("anthropic", [GO], max_tokens=1025, thinking=thinking) == ""
+    long_name = assistant(USE | {"name": "f" * 201})
+    assert "at most 200" in await verdict("anthropic", [GO, long_name, user(RESULT)])
+    thought = assistant({"type": "thinking", "thinking": "Hm.", "signature": "theirs"})
+    assert "final block" in await verdict("anthropic", [GO, thought, GO])

@@ -16,9 +16,12 @@ from turnfold.testing import (
     Failed,
     Hold,
     Incomplete,
+    KeepAlive,
     PauseTurn,
+    Rule,
     Say,
     SimulatedProvider,
+    Tokens,
 )
 
 SCRIPT = [
@@ -190,3 +193,36 @@ def test_the_sdks_understand_our_errors():
             for kind in ("overloaded_error", "api_error"):
                 with pytest.raises(anthropic.APIStatusError, match=kind):
                     list(client.messages.create(model="m", max_tokens=9, messages=GO, stream=True))
+
+
+def test_the_sdks_read_usage_and_commentary_behind_keep_alives():
+    bill = Tokens(input=1, cache_read=20, cache_write=300, output=4, reasoning=50)
+    waits = KeepAlive("created", seconds=0.002, every=0.001)
+    step = Answer(Say("Looking.", phase="commentary"), Say("Found.", phase="final_answer"))
+    with SimulatedProvider([step] * 3, rules=[Rule(bill), Rule(waits)]) as provider:
+        client = openai_client(provider)
+        *_, ending = client.responses.create(model="m", input="Go", stream=True)
+        *_, chunk = client.chat.completions.create(
+            model="m", messages=GO, stream=True, stream_options={"include_usage": True}
+        )
+        with anthropic_client(provider).messages.stream(model="m", max_tokens=9, messages=GO) as s:
+            claude = s.get_final_message().usage
+    assert [item.phase for item in ending.response.output] == ["commentary", "final_answer"]
+    usage = ending.response.usage
+    assert (usage.input_tokens, usage.output_tokens, usage.total_tokens) == (321, 54, 375)
+    assert usage.input_tokens_details.cache_write_tokens == 300
+    assert (chunk.usage.prompt_tokens, chunk.usage.completion_tokens) == (321, 54)
+    assert chunk.usage.completion_tokens_details.reasoning_tokens == 50
+    assert (claude.input_tokens, claude.output_tokens) == (1, 54)
+    assert (claude.cache_read_input_tokens, claude.cache_creation_input_tokens) == (20, 300)
+
+
+def test_the_sdks_raise_errors_from_inside_a_stream():
+    faults = [Error(message="Died", shape=shape, at="text") for shape in ("untyped", "event")]
+    with SimulatedProvider(faults=faults) as provider:
+        chat = openai_client(provider).chat.completions
+        with pytest.raises(openai.APIError, match="Died"):
+            list(chat.create(model="m", messages=GO, stream=True))
+        messages = anthropic_client(provider).messages
+        with pytest.raises(anthropic.APIStatusError, match="Died"):
+            list(messages.create(model="m", max_tokens=9, messages=GO, stream=True))
