@@ -24,7 +24,7 @@ class Writer(Protocol):
 
     @property
     def set_aside(self) -> str | None:
-        """A sentence about a torn last record that opening left out of the log, if any."""
+        """A sentence about a torn end that opening left out of the log, if any."""
 
     def load_snapshot(self) -> Snapshot | None:
         """Returns the last snapshot saved, if it still belongs to this log."""

@@ -9,14 +9,20 @@ from attrs import frozen
 
 from turnfold.engine.errors import StoreError
 from turnfold.stores import errors, files
-from turnfold.stores.jsonl import snapshots
-from turnfold.stores.jsonl.lines import blocks
+from turnfold.stores.jsonl import marks, snapshots
+from turnfold.stores.jsonl.holes import blocks_before_hole
 from turnfold.stores.jsonl.writer import ID_SUFFIX, REPLACEMENT_SUFFIX, TORN_SUFFIX, JsonlWriter
 from turnfold.stores.names import is_shortened, key_of, unescape
 from turnfold.stores.protocol import Writer
 
 _SUFFIX = ".jsonl"
-_SIDE_SUFFIXES = (snapshots.SUFFIX, snapshots.DRAFT_SUFFIX, REPLACEMENT_SUFFIX, TORN_SUFFIX)
+_SIDE_SUFFIXES = (
+    marks.SUFFIX,
+    snapshots.SUFFIX,
+    snapshots.DRAFT_SUFFIX,
+    REPLACEMENT_SUFFIX,
+    TORN_SUFFIX,
+)
 _MAX_BOOKMARKS = 4096
 
 
@@ -114,22 +120,25 @@ class JsonlStore:
 
     def _read(self, path: Path, after: int) -> Iterator[str]:
         with errors.reporting(path), path.open("rb", buffering=0) as file:
-            mark = self._bookmarks.get(path)
-            if mark is None or mark.seq > after or not mark.is_valid(file.fileno()):
-                mark = _Bookmark(os.fstat(file.fileno()).st_ino)
-            for records, data in blocks(file.fileno(), mark.offset):
-                yield from records[max(after - mark.seq, 0) :]
-                before = (mark.before + data[-64:])[-64:]
-                seq, offset = mark.seq + len(records), mark.offset + len(data)
-                mark = _Bookmark(mark.inode, seq, offset, before)
+            place = self._bookmarks.get(path)
+            if place is None or place.seq > after or not place.is_valid(file.fileno()):
+                place = _Bookmark(os.fstat(file.fileno()).st_ino)
+            synced = marks.load(path, file.fileno())
+            for records, data in blocks_before_hole(file.fileno(), place.seq, place.offset, synced):
+                yield from records[max(after - place.seq, 0) :]
+                before = (place.before + data[-64:])[-64:]
+                seq, offset = place.seq + len(records), place.offset + len(data)
+                place = _Bookmark(place.inode, seq, offset, before)
                 if len(self._bookmarks) > _MAX_BOOKMARKS:
                     self._bookmarks.clear()
-                self._bookmarks[path] = mark
+                self._bookmarks[path] = place
 
 
 def _has_records(path: Path) -> bool:
     with suppress(FileNotFoundError, IsADirectoryError), path.open("rb", buffering=0) as file:
-        return any(records for records, _ in blocks(file.fileno(), 0, size=1024))
+        synced = marks.load(path, file.fileno())
+        start = blocks_before_hole(file.fileno(), 0, 0, synced, size=1024)
+        return any(records for records, _ in start)
     return False
 
 

@@ -42,8 +42,7 @@ class SqliteStore(SqlStore[SqliteSlot]):
         return _SqliteWriter(session, self._join_pool())
 
     def _page(self, session: int, after: int) -> Page:
-        with self._join_pool().reader.use() as connection:
-            return _fetch_page(connection, session, after)
+        return self._join_pool().reader.read(lambda db: _fetch_page(db, session, after))
 
     def _find_pool(self) -> Pool[SqliteSlot]:
         path = Path(os.path.realpath(self._place))  # Every path to the file shares its locks.

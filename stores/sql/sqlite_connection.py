@@ -3,18 +3,27 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from turnfold.engine.errors import StoreError
 from turnfold.stores import errors, files
 from turnfold.stores.sql.pool import Slot, closed_on_error
+from turnfold.stores.sql.sqlite_readonly import (
+    Fingerprint,
+    fingerprint,
+    is_read_only,
+    lockless_options,
+)
+
+T = TypeVar("T")
 
 _APPLICATION_ID = int.from_bytes(b"tfld")
 _LAYOUT = 1
 _BUSY_TIMEOUT = 60  # Seconds to wait for other processes' transactions.
+_READ_ATTEMPTS = 20
 _WAL_LIMIT = 16 << 20  # Bytes of WAL that are kept for reuse after a large transaction.
 
 # A record's id is its session's id in the high 32 bits and its number in the low. An append then
@@ -42,23 +51,45 @@ class SqliteSlot(Slot[sqlite3.Connection]):
         super().__init__()
         self.path = path
         self.inode: tuple[int, int] | None = None
+        self._read_only = False
+        self._lockless: Fingerprint | None = None  # The files, if they are read without locks.
 
     @contextmanager
     def use(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
         """Locks and yields the connection. With `create`, a missing or empty file is set up."""
         with self.lock, errors.reporting(self.path, sqlite3.Error):
-            if self._connection is None or not self.has_tables or self._stat() != self.inode:
+            stale = (
+                self._stat() != self.inode or self._has_changed() or (create and self._read_only)
+            )
+            if self._connection is None or not self.has_tables or stale:
                 self._connection = self._connect(create)
             yield self._connection
 
     def query(self, statement: str, parameters: Mapping[str, object]) -> list[Any]:
         """Runs a read-only query. Returns no rows if the store's tables do not exist yet."""
-        with self.use() as connection:
-            return connection.execute(statement, parameters).fetchall() if self.has_tables else []
+        return self.read(
+            lambda db: db.execute(statement, parameters).fetchall() if self.has_tables else []
+        )
+
+    def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Calls `work`, and again if a writer changed the files while it read without locks."""
+        for _ in range(_READ_ATTEMPTS):
+            try:
+                with self.use() as connection:
+                    result = work(connection)
+                    if not self._has_changed():
+                        return result
+            except StoreError:
+                if not self._has_changed():
+                    raise
+        raise StoreError(f"{self.path} is read-only here, and keeps changing. Read a copy of it.")
 
     def before_fork(self) -> None:
         """Disconnects, or the child's SQLite would believe that it holds the parent's locks."""
         self.disconnect()
+
+    def _has_changed(self) -> bool:
+        return self._lockless is not None and self._lockless != fingerprint(self.path)
 
     def _stat(self) -> tuple[int, int] | None:
         try:
@@ -69,6 +100,7 @@ class SqliteSlot(Slot[sqlite3.Connection]):
 
     def _connect(self, create: bool) -> sqlite3.Connection:
         self.disconnect()
+        self._lockless = None
         if create and not self.path.exists():
             files.make_folder(self.path.parent)
             # SQLite gives its WAL and SHM files the mode of this one.
@@ -77,6 +109,12 @@ class SqliteSlot(Slot[sqlite3.Connection]):
             files.sync_folder(self.path.parent)
         if (inode := self._stat()) is None:
             raise errors.no_store(self.path)
+        self._read_only = not create and is_read_only(self.path)
+        connection = self._connect_to_read() if self._read_only else self._connect_to_write(create)
+        self.inode = inode
+        return connection
+
+    def _connect_to_write(self, create: bool) -> sqlite3.Connection:
         if Path(f"{self.path}-wal").exists():
             # Merely closing a writable connection would merge another program's WAL into its file.
             with closing(self._open("ro")) as connection:
@@ -95,7 +133,16 @@ class SqliteSlot(Slot[sqlite3.Connection]):
                         for statement in _SCHEMA:
                             connection.execute(statement)
                 self.has_tables = True
-        self.inode = inode
+        return connection
+
+    def _connect_to_read(self) -> sqlite3.Connection:
+        found = fingerprint(self.path)
+        options = lockless_options(found)
+        self._lockless = found if options else None
+        with closed_on_error(self._open(f"ro&{options}" if options else "ro")) as connection:
+            if options:
+                connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # Indexes a WAL in memory.
+            self.has_tables = self._inspect(connection)
         return connection
 
     def _open(self, mode: str) -> sqlite3.Connection:

@@ -4,13 +4,14 @@ import os
 import signal
 import subprocess
 import sys
+import tracemalloc
 from contextlib import closing
 from textwrap import dedent
 
 import pytest
 
 from support.postgres import fresh_schema
-from turnfold.engine.errors import SessionBusy
+from turnfold.engine.errors import SessionBusy, StoreError
 from turnfold.properties.store_contract import records, write
 from turnfold.stores import open_store
 
@@ -182,6 +183,50 @@ def test_a_thousand_sessions_each_with_its_own_store_fit_in_1024_descriptors(sto
         print(len(store.sessions()))
     """)
     assert hear(crowd) == "1000"
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_a_kill_during_a_replacement_leaves_the_old_log(store, start, count):
+    write(store, "a", count)
+    replacer = start("""
+        def slowly():
+            yield from (record(seq, 100_000) for seq in range(1, 31))
+            print("halfway")
+            input()
+        store.open("a").replace(slowly())
+    """)
+    assert hear(replacer) == "halfway"
+    replacer.kill()
+    replacer.wait()
+    assert store.sessions() == (["a"] if count else [])
+    with closing(store.open("a")) as writer:
+        assert list(writer.read()) == records(1, count)
+        writer.replace(records(8, 9))
+    assert list(store.read("a")) == records(8, 9)
+
+
+def test_a_large_log_is_read_and_replaced_in_flat_memory(store):
+    with closing(store.open("a")) as writer:
+        for seq in range(1, 41):
+            writer.append(seq, records(seq, seq, 500_000), sync=False)
+        tracemalloc.start()
+        try:
+            writer.replace(writer.read())
+            size = sum(map(len, store.read("a")))
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert size > 20_000_000 and peak < size / 2
+
+
+@pytest.mark.parametrize("spec", ["sessions.db", "postgres"], indirect=True)
+def test_a_read_fails_if_its_session_is_deleted_between_pages(store):
+    write(store, "a", 4500)
+    reader = store.read("a")
+    next(reader)
+    store.delete("a")
+    with pytest.raises(StoreError, match="deleted or rewritten"):
+        list(reader)
 
 
 @file_stores

@@ -215,7 +215,7 @@ async def test_a_snapshot_changes_nothing_but_how_much_is_read(tmp_path):
     provider = SimulatedProvider([Say("word " * 2000, deltas=2000)])
     async with session_with(provider, store=tmp_path) as session:
         await session.send("Go")
-    [snapshot] = (path for path in tmp_path.iterdir() if path.suffix != ".jsonl")
+    [snapshot] = tmp_path.glob("*.snapshot")
 
     for spoil in (lambda: None, lambda: snapshot.write_text("junk"), snapshot.unlink):
         spoil()

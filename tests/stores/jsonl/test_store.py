@@ -192,6 +192,42 @@ def test_with_a_snapshot_opening_does_not_scan(store, bytes_read):
     assert 0 < sum(bytes_read) < 1000
 
 
+@pytest.mark.parametrize("at", [1, 2, 5000])
+def test_the_last_record_of_a_snapshot_is_read_without_a_scan(store, bytes_read, at):
+    write_with_snapshot(store, at, at + 1)
+    with closing(store.open("order-17")) as writer:
+        assert list(writer.read(at - 1)) == records(at, at + 1)
+    assert sum(bytes_read) < 1000
+
+
+@pytest.mark.parametrize("gap", ["\n", "\r\n \r\n", "\n" * 999, "\n\x1c\n"])
+def test_the_last_record_of_a_snapshot_is_found_behind_blank_lines(store, log, gap):
+    kept = [*records(7, 7), *records(90, 90, 100_000)]
+    log.write_bytes(BOM_UTF8 + "".join(record + gap for record in kept).encode())
+    with closing(store.open("order-17")) as writer:
+        writer.save_snapshot(Snapshot(2, "state"))
+        assert list(writer.read(1)) == kept[1:]
+
+
+def test_a_replaced_log_is_smaller_at_once_and_keeps_its_mode(store, log):
+    write_with_snapshot(store, 100, 101)
+    log.chmod(0o640)
+    with closing(store.open("order-17")) as writer:
+        writer.replace(records(5, 6))
+    assert (log.read_bytes(), log.stat().st_mode & 0o777) == (lines(5, 6), 0o640)
+    assert sorted(path.suffix for path in log.parent.iterdir()) == [".jsonl", ".synced"]
+
+
+def test_a_followers_place_does_not_outlive_a_replacement(store):
+    last = records(9, 9, 99)
+    with closing(store.open("order-17")) as writer:
+        writer.append(1, [*records(1, 2), *last], sync=False)
+        assert len(list(store.read("order-17"))) == 3
+        one_as_long_as_two = records(1, 1, len(lines(1, 1)))
+        writer.replace([*one_as_long_as_two, *last, *records(3, 4)])
+    assert list(store.read("order-17", 3)) == records(4, 4)
+
+
 def test_a_follower_reads_only_what_is_new(store, bytes_read):
     write(store, "order-17", 5000)
     assert len(list(store.read("order-17"))) == 5000

@@ -137,3 +137,14 @@ def test_a_closed_store_is_one_file_and_delete_empties_it(store, path):
     assert [file for file in path.parent.rglob("*") if file.is_file()] == [path]
     for table in ("sessions", "records", "snapshots"):
         assert sql(path, f"SELECT * FROM {table}") == []
+
+
+def test_replacing_and_deleting_shrink_the_file(store, path):
+    for session in "ab":
+        with closing(store.open(session)) as writer:
+            writer.append(1, records(1, 20, 100_000), sync=False)
+    with closing(store.open("a")) as writer:
+        writer.replace(records(1, 1))
+    assert 2_000_000 < path.stat().st_size < 2_200_000
+    store.delete("b")
+    assert path.stat().st_size < 100_000
