@@ -65,6 +65,7 @@ def _chat_step(write: _HistoryWriter, calls: int, pending: bool) -> list[Item]:
 
 
 def _anthropic_step(write: _HistoryWriter, calls: int, pending: bool) -> list[Item]:
+    toolset = {"toolset_name": "browser"} if write.maybe() and write.maybe() else {}
     blocks: list[Item] = []
     if write.maybe():
         blocks.append({"type": "thinking", "thinking": write.text(), "signature": "sealed"})
@@ -76,11 +77,13 @@ def _anthropic_step(write: _HistoryWriter, calls: int, pending: bool) -> list[It
         blocks.append({"type": "text", "text": write.text()})
     ids = [write.name("toolu") for _ in range(calls)]
     blocks += [
-        {"type": "tool_use", "id": k, "name": "f", "input": {"q": write.text()}} for k in ids
+        {"type": "tool_use", "id": k, "name": "f", "input": {"q": write.text()}, **toolset}
+        for k in ids
     ]
     step: list[Item] = [{"role": "assistant", "content": blocks}]
     results = [
-        {"type": "tool_result", "tool_use_id": k, "content": write.content("text")} for k in ids
+        {"type": "tool_result", "tool_use_id": k, "content": write.content("text"), **toolset}
+        for k in ids
     ]
     if results and (results := write.some(results, pending)):
         if not pending and write.maybe():
@@ -134,6 +137,7 @@ def _responses_pair(write: _HistoryWriter) -> tuple[Item, Item]:
 
 
 _STEPS = {"chat": _chat_step, "anthropic": _anthropic_step, "responses": _responses_step}
+_WITH_SYSTEM_MESSAGES = (_chat_step, _responses_step)
 
 
 @st.composite
@@ -141,7 +145,7 @@ def sound_histories(draw: st.DrawFn, dialect: DialectName) -> list[Item]:
     """Draws a history that every host accepts. Some end on calls that are still pending."""
     write, step = _HistoryWriter(draw), _STEPS[dialect]
     history: list[Item] = []
-    if dialect != "anthropic" and write.maybe():
+    if step in _WITH_SYSTEM_MESSAGES and write.maybe():
         history.append({"role": "system", "content": write.text()})
     turns = draw(st.integers(1, 3))
     for turn in range(1, turns + 1):
@@ -210,6 +214,42 @@ def _cut_short(draw: st.DrawFn, history: list[Item]) -> None:
         node[field] = node[field][:-2] if field == "arguments" else ""
 
 
+def _split(draw: st.DrawFn, history: list[Item]) -> None:
+    """Stores a reply in two pieces, and may put a user's message between them."""
+    lists = [(at, m) for at, m in enumerate(history) if isinstance(m.get("content"), list)]
+    replies = [(at, m) for at, m in lists if m["role"] == "assistant" and len(m["content"]) > 1]
+    if replies:
+        at, reply = replies[_index(draw, replies)]
+        cut = draw(st.integers(1, len(reply["content"]) - 1))
+        pieces = [{**reply, "content": c} for c in (reply["content"][:cut], reply["content"][cut:])]
+        if draw(st.booleans()):
+            pieces.insert(1, {"role": "user", "content": f"<<{2000 + len(history)}>>"})
+        history[at : at + 1] = pieces
+
+
+def _halve_character(draw: st.DrawFn, history: list[Item]) -> None:
+    """Ends one text or id on a lone surrogate, as cutting UTF-16 does."""
+    fields = [
+        (node, field)
+        for node in _nodes(history)
+        for field, value in node.items()
+        if isinstance(value, str) and field not in ("type", "role")
+    ]
+    if fields:
+        node, field = fields[_index(draw, fields)]
+        node[field] += draw(st.sampled_from(["\ud83d", "\ude42"]))
+
+
+def _misname(draw: st.DrawFn, history: list[Item]) -> None:
+    """Gives a call a name that no tool could have, or takes a result's toolset away."""
+    if nodes := [node for node in _nodes(history) if "name" in node or "toolset_name" in node]:
+        node = nodes[_index(draw, nodes)]
+        if "name" in node:
+            node["name"] = draw(st.sampled_from(["files.read", "ls -l; " * 40, "f" * 201, "größe"]))
+        else:
+            del node["toolset_name"]
+
+
 def _nodes(history: list[Item]) -> list[Item]:
     nodes = list(history)
     for node in nodes:
@@ -226,12 +266,15 @@ _CORRUPTIONS: list[Callable[[st.DrawFn, list[Item]], None]] = [
     _interleave,
     _reuse_ids,
     _cut_short,
+    _split,
+    _halve_character,
+    _misname,
 ]
 
 
 @st.composite
 def corrupted_histories(draw: st.DrawFn, dialect: DialectName) -> list[Item]:
-    """Draws a history with parts dropped, repeated, moved, interleaved, renamed or cut."""
+    """Draws a history with parts dropped, repeated, moved, split, renamed, cut or misspelt."""
     history = draw(sound_histories(dialect))
     for corrupt in draw(st.lists(st.sampled_from(_CORRUPTIONS), min_size=1, max_size=5)):
         if history:

@@ -5,7 +5,7 @@ from copy import deepcopy
 
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.items import Item
-from turnfold.engine.pairing import repair, trim
+from turnfold.engine.pairing import pair, repair, trim
 from turnfold.engine.settings import DialectName
 from turnfold.properties.validity import violations
 
@@ -57,6 +57,14 @@ def repair_reports_when_it_changes(history: list[Item], dialect: DialectName) ->
     assert all(0 <= change.position < len(history) for change in repaired.changes)
 
 
+def repair_leaves_nothing_to_pair(history: list[Item], dialect: DialectName) -> None:
+    """The mendings that follow pairing keep the pairs whole, and the same calls pending."""
+    repaired = repair(history, dialect)
+    paired = pair(repaired.messages, dialect)
+    assert paired.changes == ()
+    assert [call.id for call in paired.pending] == [call.id for call in repaired.pending]
+
+
 def trim_keeps_pairs_whole(history: list[Item], dialect: DialectName, budget: int) -> None:
     """A trimmed history is valid, within budget, and ends as the whole one does."""
     try:
@@ -75,5 +83,6 @@ REPAIR_LAWS = (
     repair_loses_nothing,
     repair_leaves_its_input_alone,
     repair_reports_when_it_changes,
+    repair_leaves_nothing_to_pair,
 )
 """The laws that take just a history and its dialect."""

@@ -36,11 +36,25 @@ def violations(messages: _Messages, dialect: str) -> list[str]:
     Calls that are still unanswered at the very end are pending, which is not a violation.
     """
     judge = {"chat": _chat, "responses": _responses, "anthropic": _anthropic}[dialect]
-    return [f"{index}: {reason}" for index, reason in judge(messages)]
+    faults = [*_encoding_faults(messages), *judge(messages)]
+    return [f"{index}: {reason}" for index, reason in faults]
+
+
+def _encoding_faults(messages: _Messages) -> Iterator[tuple[int, str]]:
+    for index, message in enumerate(messages):
+        try:
+            json.dumps(message, ensure_ascii=False, default=str, skipkeys=True).encode()
+        except UnicodeEncodeError:
+            yield index, "lone surrogate"
 
 
 def _is_id(value: object, pattern: str) -> bool:
     return isinstance(value, str) and re.fullmatch(pattern, value, re.DOTALL) is not None
+
+
+def _name_faults(holder: dict[str, Any], longest: int) -> Iterator[str]:
+    if holder.get("name") and not _is_id(holder["name"], f"[a-zA-Z0-9_-]{{1,{longest}}}"):
+        yield "illegal tool name"
 
 
 def _function_faults(function: dict[str, Any]) -> Iterator[str]:
@@ -60,6 +74,7 @@ def _chat(messages: _Messages) -> Iterator[tuple[int, str]]:
                 yield index, "result without a call"
             if not isinstance(message.get("content"), (str, list)):
                 yield index, "result without content"
+            yield from ((index, fault) for fault in _name_faults(message, 64))
             waiting.discard(message.get("tool_call_id"))
             continue
         if waiting:
@@ -77,6 +92,8 @@ def _chat(messages: _Messages) -> Iterator[tuple[int, str]]:
             elif call["id"] in waiting:
                 yield index, "repeated call id"
             waiting.add(call.get("id"))
+            body = call.get("function") or call.get("custom") or {}
+            yield from ((index, fault) for fault in _name_faults(body, 64))
             if "custom" not in call:
                 yield from ((index, fault) for fault in _function_faults(call.get("function", {})))
 
@@ -160,6 +177,8 @@ def _item_faults(items: _Messages) -> Iterator[tuple[int, str]]:
             yield index, "reasoning without its following item"
         if kind == "message" and item.get("content") in (None, []):
             yield index, "empty message"
+        if kind in ("function_call", "custom_tool_call"):
+            yield from ((index, fault) for fault in _name_faults(item, 128))
         if kind == "function_call":
             yield from ((index, fault) for fault in _function_faults(item))
         if kind in _REQUIRED and not isinstance(item.get(_REQUIRED[kind][0]), _REQUIRED[kind][1]):
@@ -168,6 +187,7 @@ def _item_faults(items: _Messages) -> Iterator[tuple[int, str]]:
 
 def _anthropic(messages: _Messages) -> Iterator[tuple[int, str]]:
     yield from _server_tool_faults(messages)
+    yield from _toolset_faults(messages)
     used: Counter[object] = Counter()
     waiting: set[object] = set()
     running: set[object] = set()
@@ -175,6 +195,8 @@ def _anthropic(messages: _Messages) -> Iterator[tuple[int, str]]:
         blocks = _blocks(message)
         if not blocks and message["role"] != "system":
             yield index, "empty message"
+        if message["role"] == "assistant" and blocks and blocks[-1]["type"].endswith("thinking"):
+            yield index, "message ends in thinking"
         leading = message["role"] == "user"
         for block in blocks:
             yield from ((index, fault) for fault in _block_faults(block))
@@ -215,11 +237,24 @@ def _block_faults(block: dict[str, Any]) -> Iterator[str]:
                 yield "input is not an object"
             if not block.get("name"):
                 yield "call without a name"
+            yield from _name_faults(block, 200)
         case "tool_result" if isinstance(block.get("content"), list):
             for inner in block["content"]:
                 yield from _block_faults(inner)
         case "tool_result" if not isinstance(block.get("content") or "", str):
             yield "malformed result"
+
+
+def _toolset_faults(messages: _Messages) -> Iterator[tuple[int, str]]:
+    toolsets = {}
+    for index, message in enumerate(messages):
+        for block in _blocks(message):
+            if block["type"] == "tool_use":
+                toolsets[block.get("id")] = block.get("toolset_name")
+            elif block["type"] == "tool_result":
+                wanted = toolsets.get(block.get("tool_use_id"))
+                if wanted and block.get("toolset_name") != wanted:
+                    yield index, "result without its toolset's name"
 
 
 def _server_tool_faults(messages: _Messages) -> Iterator[tuple[int, str]]:
@@ -233,6 +268,8 @@ def _server_tool_faults(messages: _Messages) -> Iterator[tuple[int, str]]:
                 answered.add(block.get("tool_use_id"))
                 if block.get("tool_use_id") not in called:
                     yield index, "server result without a call"
+                elif called[block.get("tool_use_id")] < last_prompt:
+                    yield index, "server result parted from its call"
             elif message["role"] == "user" and block["type"] != "tool_result":
                 last_prompt = index
     for key, index in called.items():

@@ -1,8 +1,11 @@
 """What repair reports."""
 
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from attrs import frozen
+
+from turnfold.engine.history.items import Item
 
 Fault: TypeAlias = Literal[
     "missing_result",
@@ -17,6 +20,8 @@ Fault: TypeAlias = Literal[
     "repeated_call_id",
     "bad_arguments",
     "unnamed_call",
+    "bad_tool_name",
+    "lone_surrogate",
     "empty_tool_calls",
     "empty_message",
     "blank_text",
@@ -25,9 +30,11 @@ Fault: TypeAlias = Literal[
     "bad_item_id",
     "unusable_item",
     "stranded_reasoning",
+    "final_thinking",
     "unsigned_reasoning",
     "unfinished_server_call",
     "torn_line",
+    "missing_parent",
 ]
 
 _WORDING: dict[Fault, tuple[str, str]] = {
@@ -43,6 +50,8 @@ _WORDING: dict[Fault, tuple[str, str]] = {
     "repeated_call_id": ("an earlier call has the same id", "give this one a new id"),
     "bad_arguments": ("the call's arguments are not readable JSON", "keep them in an object"),
     "unnamed_call": ("the call names no tool", "name it unknown_tool"),
+    "bad_tool_name": ("the tool's name is too long or has illegal characters", "respell it"),
+    "lone_surrogate": ("the text holds half of a character", "put U+FFFD in its place"),
     "empty_tool_calls": ("tool_calls is an empty list", "remove the key"),
     "empty_message": ("the message holds nothing", "remove it"),
     "blank_text": ("a text block is blank", "remove the block"),
@@ -51,9 +60,14 @@ _WORDING: dict[Fault, tuple[str, str]] = {
     "bad_item_id": ("the item's id is malformed, taken or tied to lost reasoning", "remove the id"),
     "unusable_item": ("the item needs its id, which a provider would refuse", "remove the item"),
     "stranded_reasoning": ("the output that this reasoning led to does not follow", "remove it"),
+    "final_thinking": ("the message ends in thinking", "move that to the rest of its reply"),
     "unsigned_reasoning": ("the reasoning has no signature or encrypted content", "remove it"),
     "unfinished_server_call": ("the server never finished this call of its own", "remove it"),
-    "torn_line": ("the file ends in the middle of a line", "leave that line out"),
+    "torn_line": ("a record was only half written", "leave it out"),
+    "missing_parent": (
+        "the rollout that holds the earlier history is missing, compressed or incomplete",
+        "go on with the rest",
+    ),
 }
 
 
@@ -82,3 +96,30 @@ class Change:
     def __str__(self) -> str:
         call = f" ({self.call_id})" if self.call_id else ""
         return f"message {self.position}: {self.problem}{call}; {self.remedy}"
+
+
+class Report:
+    """Collects the changes that are made to a history before and after it is paired."""
+
+    def __init__(self, messages: list[Item]) -> None:
+        self._messages = messages
+        self.changes: list[Change] = []
+
+    def note(self, fault: Fault, position: int, key: str, removed: Any) -> None:
+        """Reports a change to the message at a position."""
+        self.changes.append(Change(fault, position, key or None, removed))
+
+    def note_block(self, fault: Fault, block: Item, key: str, removed: Any) -> None:
+        """Reports a change to a content block, wherever pairing has moved it."""
+        # A block that is not the input's was written by pairing, which has reported that.
+        if id(block) in self._positions:
+            self.note(fault, self._positions[id(block)], key, removed)
+
+    @cached_property
+    def _positions(self) -> dict[int, int]:
+        return {
+            id(block): position
+            for position, message in enumerate(self._messages)
+            if isinstance(message.get("content"), list)
+            for block in message["content"]
+        }

@@ -13,6 +13,9 @@ from turnfold.engine.pairing.changes import Fault
 Note: TypeAlias = Callable[[Fault, int, str, Any], None]
 """Takes a fault, its position, the call's id and what was removed."""
 
+BlockNote: TypeAlias = Callable[[Fault, Item, str, Any], None]
+"""As `Note`, with the content block at fault in place of a position."""
+
 
 def ignore(fault: Fault, position: int, key: str, removed: Any) -> None:
     """Reports nothing. A live session mends its calls silently."""

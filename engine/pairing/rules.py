@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from turnfold.engine.history.items import Item
 from turnfold.engine.pairing.ledger import Ledger
+from turnfold.engine.pairing.mending import BlockNote, Note
 from turnfold.engine.results import ToolCall
 
 
@@ -13,6 +14,12 @@ class Rules(Protocol):
 
     def scan(self, messages: list[Item], ledger: Ledger) -> None:
         """Enters a history into the ledger, and mends the faults that lie within one message."""
+
+    def mend_names(self, message: Item, position: int, note: Note) -> Item:
+        """Returns a message with tool names that the API takes. Repair does this before pairing."""
+
+    def arrange(self, messages: list[Item], note: BlockNote) -> list[Item]:
+        """Mends what the API would still refuse in a paired history, and keeps it paired."""
 
     def admit(self, output: list[Item]) -> tuple[list[Item], tuple[ToolCall, ...]]:
         """Returns the items of one response that are safe to keep, and the calls that they make."""

@@ -44,7 +44,7 @@ def _to_item(piece: object, dialect: Dialect) -> Item:
 
 def _require_sound(messages: list[Item], dialect: Dialect) -> None:
     try:
-        repaired = pairing.repair(messages, dialect.name)
+        repaired = pairing.pair(messages, dialect.name)
     except TranscriptError as error:
         raise UsageError(f"the input is not valid: {error}") from None
     if repaired.changes:

@@ -24,6 +24,12 @@ class ToyPairing:
                 ledger.call(message, position, message["tag"], block, "block", True)
                 block.start = block.end = len(ledger.kept)
 
+    def mend_names(self, message, position, note):
+        return message
+
+    def arrange(self, messages, note):
+        return messages
+
     def admit(self, output):
         return output, tuple(self.describe(item, item["tag"]) for item in output if "do" in item)
 

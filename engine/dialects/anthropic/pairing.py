@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from operator import is_
 from typing import Any
 
+from turnfold.engine.dialects.anthropic.arranging import THINKING
+from turnfold.engine.dialects.anthropic.arranging import arrange as arrange
 from turnfold.engine.dialects.anthropic.scan import (
     SERVER_CALLS,
     blocks_of,
@@ -13,8 +15,25 @@ from turnfold.engine.dialects.anthropic.scan import (
 )
 from turnfold.engine.dialects.anthropic.scan import scan as scan
 from turnfold.engine.history.items import Item
-from turnfold.engine.pairing.mending import CallIds, as_text, ignore, joined
+from turnfold.engine.pairing.mending import CallIds, Note, as_text, ignore, joined
+from turnfold.engine.pairing.spelling import legally_named
 from turnfold.engine.results import ToolCall
+
+_LONGEST_NAME = 200
+
+
+def mend_names(message: Item, position: int, note: Note) -> Item:
+    """Returns the message, with a legal name in each `tool_use` block."""
+    given = message.get("content")
+    if message["role"] != "assistant" or type(given) is not list:
+        return message
+    blocks = [
+        legally_named(block, _LONGEST_NAME, position, block.get("id"), note)
+        if block["type"] == "tool_use"
+        else block
+        for block in given
+    ]
+    return message if blocks == given else {**message, "content": blocks}
 
 
 def admit(output: list[Item]) -> tuple[list[Item], tuple[ToolCall, ...]]:
@@ -101,7 +120,7 @@ def without_reasoning(messages: list[Item]) -> list[Item]:
     kept = []
     for message in messages:
         given = blocks_of(message)
-        blocks = [b for b in given if b["type"] not in ("thinking", "redacted_thinking")]
+        blocks = [b for b in given if b["type"] not in THINKING]
         if len(blocks) == len(given):
             kept.append(message)
         elif blocks:

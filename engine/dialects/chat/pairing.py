@@ -6,6 +6,7 @@ from typing import Any
 from turnfold.engine.history.items import Item
 from turnfold.engine.pairing.ledger import Block, Ledger
 from turnfold.engine.pairing.mending import (
+    BlockNote,
     CallIds,
     Note,
     as_text,
@@ -14,8 +15,10 @@ from turnfold.engine.pairing.mending import (
     mend_function,
     without,
 )
+from turnfold.engine.pairing.spelling import legally_named
 from turnfold.engine.results import ToolCall
 
+_LONGEST_NAME = 64
 _LONGEST_ID = 40
 # OpenRouter makes longer ids from the tool's name, and ties Gemini's signatures to them.
 _ROUTED_PREFIX, _LONGEST_ROUTED_ID = "tool_", 64
@@ -101,6 +104,31 @@ def _mend_result(message: Item, position: int, key: str, note: Note) -> Item:
 
 def _is_empty(message: Item) -> bool:
     return not (message.get("content") or any(map(message.get, _PAYLOAD)))
+
+
+def mend_names(message: Item, position: int, note: Note) -> Item:
+    """Returns the message, with a legal name in each call, or in a result that names its tool."""
+    if "name" in message and message["role"] == "tool":
+        return legally_named(message, _LONGEST_NAME, position, message.get("tool_call_id"), note)
+    given = message.get("tool_calls")
+    if not given:
+        return message
+    calls = [_mend_name(call, position, note) for call in given]
+    return message if calls == given else {**message, "tool_calls": calls}
+
+
+def _mend_name(call: Item, position: int, note: Note) -> Item:
+    field = "function" if call.get("function") else "custom"
+    body = call.get(field)
+    if not isinstance(body, dict):
+        return call
+    mended = legally_named(body, _LONGEST_NAME, position, call.get("id"), note)
+    return call if mended is body else {**call, field: mended}
+
+
+def arrange(messages: list[Item], note: BlockNote) -> list[Item]:
+    """Returns the history as it is, since pairing leaves nothing out of place."""
+    return messages
 
 
 def admit(output: list[Item]) -> tuple[list[Item], tuple[ToolCall, ...]]:

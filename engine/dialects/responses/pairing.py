@@ -20,8 +20,23 @@ from turnfold.engine.dialects.responses.items import merged as merged
 from turnfold.engine.dialects.responses.items import result as result
 from turnfold.engine.dialects.responses.scan import scan as scan
 from turnfold.engine.history.items import Item
-from turnfold.engine.pairing.mending import CallIds, as_text, ignore, without
+from turnfold.engine.pairing.mending import BlockNote, CallIds, Note, as_text, ignore, without
+from turnfold.engine.pairing.spelling import legally_named
 from turnfold.engine.results import ToolCall
+
+_LONGEST_NAME = 128
+
+
+def mend_names(message: Item, position: int, note: Note) -> Item:
+    """Returns the item, with a legal name if it calls one of the client's own tools."""
+    if message.get("type") not in ("function_call", "custom_tool_call"):
+        return message
+    return legally_named(message, _LONGEST_NAME, position, message.get("call_id"), note)
+
+
+def arrange(messages: list[Item], note: BlockNote) -> list[Item]:
+    """Returns the history as it is, since pairing leaves nothing out of place."""
+    return messages
 
 
 def admit(output: list[Item]) -> tuple[list[Item], tuple[ToolCall, ...]]:

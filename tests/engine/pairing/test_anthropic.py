@@ -214,3 +214,50 @@ def test_half_of_a_server_tool_pair_goes():
         ("orphan_result", 0, None, FOUND),
         ("unfinished_server_call", 0, None, SEARCH),
     )
+
+
+def test_a_server_result_joins_its_call_if_the_user_spoke_between_them():
+    moved = ("misplaced_result", 2, "s")
+    repairs(
+        [a(SEARCH), user(), a(FOUND, text("x"))], [a(SEARCH, FOUND), user(), a(text("x"))], moved
+    )
+    repairs(
+        [a(SEARCH, use("a")), u(used("a"), text("and")), a(FOUND)],
+        [a(SEARCH, FOUND, use("a")), u(used("a"), text("and"))],
+        moved,
+    )
+
+
+def test_thinking_that_ends_a_reply_goes():
+    thought, sealed = thinking(), {"type": "redacted_thinking", "data": "x"}
+    repairs(
+        [user(), a(thought), user(), a(text("x"), sealed)],
+        [user(), user(), a(text("x"))],
+        ("stranded_reasoning", 1, None, thought),
+        ("stranded_reasoning", 3, None, sealed),
+    )
+
+
+def test_thinking_goes_if_another_repair_leaves_it_last():
+    repairs(
+        [user(""), a(thinking(), SEARCH), user()],
+        [user()],
+        ("empty_message", 0, None, user("")),
+        ("stranded_reasoning", 1, None, thinking()),
+        ("unfinished_server_call", 1, None, SEARCH),
+    )
+
+
+def test_thinking_that_was_stored_apart_joins_the_rest_of_its_reply():
+    repairs([a(thinking()), a(use("a"))], [a(thinking(), use("a"))], ("final_thinking", 0))
+
+
+def test_results_and_placeholders_name_the_toolset_of_their_call():
+    toolset = {"toolset_name": "computer"}
+    calls = a(use("a", **toolset), use("b", **toolset))
+    repairs(
+        [calls, u(used("a")), user()],
+        [calls, u(used("a", **toolset), {**lost("b"), **toolset}), user()],
+        ("missing_result", 0, "b"),
+        ("bad_result", 1, "a", used("a")),
+    )
