@@ -110,4 +110,5 @@ class Responses(Dialect):
         return "role" not in item and str(item.get("type")).startswith("input_")
 
     def awaits_reply(self, item: Item) -> bool:
-        return item.get("role") == "user" or str(item.get("type")).endswith("_output")
+        kind = str(item.get("type"))
+        return item.get("role") == "user" or kind.endswith(("_output", "_approval_response"))

@@ -133,6 +133,18 @@ def test_an_export_imports_as_the_same_history(turnfold, dialect, form):
     continued("new.db", dialect, lambda session: session.send("Go on"))
 
 
+@pytest.mark.parametrize("approve", [True, False])
+def test_an_import_that_ends_on_the_answer_to_an_approval_resumes(turnfold, approve):
+    request = {"id": "mcpr_1", "server_label": "files", "name": "read", "arguments": "{}"}
+    items = [
+        {"role": "user", "content": "Read it"},
+        {"type": "mcp_approval_request", **request},
+        {"type": "mcp_approval_response", "approval_request_id": "mcpr_1", "approve": approve},
+    ]
+    turnfold("import", "-", "store", "s", "--model=x", input=json.dumps(items))
+    assert continued("store", "responses", lambda session: session.resume()).body["input"] == items
+
+
 def test_an_import_reports_its_repairs_and_never_overwrites(turnfold):
     messages = replay.export(record(dialect="chat"))
     del messages[2]
