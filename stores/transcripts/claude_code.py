@@ -41,11 +41,7 @@ def read(records: list[Numbered]) -> Source:
     # A subagent's own log is all side chain.
     linked = [(line, record) for line, record in linked if not record.get("isSidechain")] or linked
     parents = {record["uuid"]: text_or_none(record.get("parentUuid")) for _, record in linked}
-    entries = {
-        record["uuid"]: _entry(line, record)
-        for line, record in linked
-        if record.get("type") in ("user", "assistant") and not record.get("isApiErrorMessage")
-    }
+    entries = {entry.uuid: entry for line, record in linked if (entry := _entry(line, record))}
     if not entries:
         return Source("claude-code", [], "anthropic")
     leaf = _relink_preserved(linked, parents, next(reversed(entries)))
@@ -54,14 +50,23 @@ def read(records: list[Numbered]) -> Source:
     return Source("claude-code", _messages(branch, entries), "anthropic", next(models, None))
 
 
-def _entry(line: int, record: Item) -> _Entry:
-    message = expect(record.get("message"), dict, line, "the message")
+def _entry(line: int, record: Item) -> _Entry | None:
+    """Returns what the model saw of a record, if anything."""
+    message: Item
+    match record:
+        case {"type": "user" | "assistant" as role} if not record.get("isApiErrorMessage"):
+            message = expect(record.get("message"), dict, line, "the message")
+        case {"type": "attachment", "attachment": {"type": "queued_command", "prompt": prompt}}:
+            # What the user typed, or a background task reported, while a tool was running.
+            role, message = "user", {"content": prompt}
+        case _:
+            return None
     content = message.get("content")
     if not isinstance(content, str):
         content = [expect(b, dict, line, "a block") for b in expect(content, list, line, "content")]
     reply = text_or_none(message.get("id")) or record["uuid"]
     model = text_or_none(message.get("model"))
-    return _Entry(line, record["uuid"], record["type"], reply, content, model)
+    return _Entry(line, record["uuid"], role, reply, content, model)
 
 
 def _relink_preserved(linked: list[Numbered], parents: dict[str, str | None], leaf: str) -> str:

@@ -5,6 +5,7 @@ from turnfold.stores.transcripts.source import Numbered, Source, expect, text_or
 
 _RECORDS = ("session_meta", "response_item", "turn_context", "event_msg", "compacted")
 _NEVER_SENT = ("ghost_snapshot", "other")
+_PRIVATE_PREFIX = "internal_"
 # Codex writes these as the user, but they do not begin a turn.
 _INJECTED = (
     "# AGENTS.md instructions",
@@ -20,16 +21,28 @@ _INJECTED = (
 def recognises(records: list[Numbered]) -> bool:
     """Returns whether the records begin as a rollout does."""
     first = records[0][1]
-    return isinstance(first, dict) and first.get("type") in _RECORDS and "payload" in first
+    enveloped = isinstance(first, dict) and first.get("type") in _RECORDS and "payload" in first
+    return enveloped or _is_early(first)
+
+
+def _is_early(record: object) -> bool:
+    """Says whether this is a header or state from before envelopes, which bare items follow."""
+    if not isinstance(record, dict) or "type" in record or "role" in record:
+        return False
+    return record.keys() >= {"id", "timestamp"} or "record_type" in record
 
 
 def read(records: list[Numbered]) -> Source:
     """Returns the history as it stands after the last compaction and rollback."""
     items: list[tuple[int, Item]] = []
     model = None
+    early = False
     for line, record in records:
         kind = expect(record, dict, line, "a line").get("type")
+        early = early or _is_early(record)
         if kind not in _RECORDS:
+            if early and kind and "payload" not in record:
+                items.append((line, record))
             continue
         payload = expect(record.get("payload"), dict, line, "the payload")
         if kind == "response_item":
@@ -40,8 +53,12 @@ def read(records: list[Numbered]) -> Source:
             items = _compacted(items, payload, line)
         elif payload.get("type") == "thread_rolled_back":
             _roll_back(items, expect(payload.get("num_turns"), int, line, "num_turns"))
-    sent = [(line, item) for line, item in items if item.get("type") not in _NEVER_SENT]
+    sent = [(line, _as_sent(item)) for line, item in items if item.get("type") not in _NEVER_SENT]
     return Source("codex", sent, "responses", model)
+
+
+def _as_sent(item: Item) -> Item:
+    return {key: value for key, value in item.items() if not key.startswith(_PRIVATE_PREFIX)}
 
 
 def _compacted(items: list[tuple[int, Item]], payload: Item, line: int) -> list[tuple[int, Item]]:

@@ -6,16 +6,19 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import MAX_DEPTH, check_depth
+from turnfold.engine.pairing.spelling import find_surrogate
 from turnfold.stores.transcripts.source import BadLine, Numbered
+from turnfold.stores.transcripts.torn import salvage
 
 _decode = json.JSONDecoder().raw_decode
 _NOT_SPACE = re.compile(r"[^ \t\r\n]|\Z")
 _NOT_PUNCTUATION = re.compile(r"[^ \t\r\n,:]|\Z")
 _COMPRESSED = (b"\x28\xb5\x2f\xfd", b"\x1f\x8b")  # zstd, gzip
+_NOT_UTF8 = "the text is not valid UTF-8; save the file as UTF-8"
 
 _Span = tuple[Any, int, int]
 
@@ -27,7 +30,7 @@ class Document:
     data: bytes
     """The file as it was read."""
     text: str
-    """The decoded file, without a torn last line."""
+    """The decoded file, without its torn records."""
     encoding: str
     records: list[Numbered]
     spans: list[tuple[int, int]]
@@ -35,8 +38,8 @@ class Document:
     is_array: bool
     request: Item | None
     """The whole body, if the file is a request."""
-    torn: tuple[int, str] | None
-    """The number and the text of a last line that was cut short."""
+    torn: tuple[tuple[int, str], ...] = ()
+    """The line number and the text of each record that was only half written."""
 
 
 def parse_document(data: bytes) -> Document:
@@ -45,15 +48,28 @@ def parse_document(data: bytes) -> Document:
         raise BadLine(1, "the file is compressed; unpack it first, with zstd -d or gunzip")
     encoding = json.detect_encoding(data)
     try:
-        # Not `final`, because a torn line can end in the middle of a character.
-        text = codecs.getincrementaldecoder(encoding)().decode(data)
+        # A torn line can end in the middle of a character, so bad bytes are judged later.
+        text = codecs.getincrementaldecoder(encoding)("surrogateescape").decode(data)
     except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise BadLine(line, "the text is not valid UTF-8; save the file as UTF-8") from None
+        raise BadLine(data.count(b"\n", 0, getattr(error, "start", 0)) + 1, _NOT_UTF8) from None
+    try:
+        return _parse(data, text, encoding)
+    except BadLine:
+        rest = salvage(text)
+        if rest is None:
+            raise
+    try:
+        document = _parse(data, rest.text, encoding)
+    except BadLine as error:
+        raise BadLine(rest.lines[min(error.line, len(rest.lines)) - 1], error.cause) from None
+    records = [(rest.lines[line - 1], value) for line, value in document.records]
+    return evolve(document, records=records, torn=rest.torn)
 
-    spans, end = _top_level(text)
-    torn = (_line_at(text, end), text[end:].rstrip()) if end < len(text) else None
-    text = text[:end]
+
+def _parse(data: bytes, text: str, encoding: str) -> Document:
+    if not text.isascii() and (bad_byte := find_surrogate(text)):
+        raise BadLine(_line_at(text, bad_byte.start()), _NOT_UTF8)
+    spans = _top_level(text)
     request, is_array = None, False
     if len(spans) == 1:
         value, start, _ = spans[0]
@@ -69,7 +85,6 @@ def parse_document(data: bytes) -> Document:
         [(start, end) for _, start, end in spans],
         is_array,
         request,
-        torn,
     )
 
 
@@ -83,8 +98,8 @@ def history_field(value: object) -> str | None:
     return "input" if is_create and isinstance(value.get("input"), (list, str)) else None
 
 
-def _top_level(text: str) -> tuple[list[_Span], int]:
-    """Returns the top-level values in the text, and where a torn one begins or the text ends."""
+def _top_level(text: str) -> list[_Span]:
+    """Returns the top-level values in the text."""
     spans: list[_Span] = []
     start = _find(_NOT_SPACE, text, 0)
     while start < len(text):
@@ -93,8 +108,6 @@ def _top_level(text: str) -> tuple[list[_Span], int]:
             if text.count("{", start, end) + text.count("[", start, end) > MAX_DEPTH:
                 check_depth(value)
         except json.JSONDecodeError as error:
-            if spans and isinstance(spans[0][0], dict) and _is_torn(text, start, error):
-                return spans, start
             # A line that stops short is noticed only where the next one begins.
             overran = text.startswith("\n{", error.pos - 1) and text[start] == "{"
             line = _line_at(text, start) if overran else error.lineno
@@ -106,16 +119,7 @@ def _top_level(text: str) -> tuple[list[_Span], int]:
             raise BadLine(_line_at(text, start), str(error)) from None
         spans.append((value, start, end))
         start = _find(_NOT_SPACE, text, end)
-    return spans, len(text)
-
-
-def _is_torn(text: str, start: int, error: json.JSONDecodeError) -> bool:
-    """Returns whether the rest is one line cut short, or the zeros that a crash can leave."""
-    rest = text[start:].rstrip()
-    if "\n" in rest or not rest.startswith(("{", "\0")):
-        return False
-    ran_out = error.msg.startswith("Unterminated") or error.pos >= start + len(rest)
-    return ran_out or not rest.endswith("}")
+    return spans
 
 
 def _members(text: str, opening: int) -> Iterator[_Span]:

@@ -14,9 +14,17 @@ from turnfold.engine.history.items import Item
 from turnfold.engine.pairing import Change, detect, repair
 from turnfold.engine.pairing.validation import BadMessage
 from turnfold.engine.settings import DialectName
-from turnfold.stores.transcripts import claude_code, codex, database, openai_agents, openworker, pi
+from turnfold.stores.transcripts import (
+    claude_code,
+    codex,
+    codex_forks,
+    database,
+    openai_agents,
+    openworker,
+    pi,
+)
 from turnfold.stores.transcripts.document import Document, history_field, parse_document
-from turnfold.stores.transcripts.source import BadLine, Source, choose_session, text_or_none
+from turnfold.stores.transcripts.source import BadLine, Gap, Source, choose_session, text_or_none
 
 MAX_BYTES = 1 << 30
 _TOO_LARGE = "is larger than 1 GiB, which is the most that turnfold reads"
@@ -73,7 +81,10 @@ def read_path(path: Path, dialect: DialectName | None, session: str | None) -> T
                 and folder.with_name(openworker.INDEX).exists()
             )
             document = _parse(file, str(path))
-        source = openworker.read(document.records, {}) if indexed else _interpret(document, dialect)
+        if indexed:
+            source = openworker.read(document.records, {})
+        else:
+            source = _interpret(document, dialect, path)
         return _repaired(str(path), source, document, dialect)
 
 
@@ -81,7 +92,7 @@ def read_stream(stream: IO[bytes], name: str, dialect: DialectName | None) -> Tr
     """Reads and repairs a transcript from a stream, such as standard input."""
     with _errors_naming(name):
         document = _parse(stream, name)
-        return _repaired(name, _interpret(document, dialect), document, dialect)
+        return _repaired(name, _interpret(document, dialect, None), document, dialect)
 
 
 @contextmanager
@@ -109,7 +120,12 @@ def _parse(stream: IO[bytes], name: str) -> Document:
     return parse_document(bytes(data))
 
 
-def _interpret(document: Document, dialect: DialectName | None) -> Source:
+def _parse_file(path: Path) -> Document:
+    with _errors_naming(str(path)), path.open("rb") as file:
+        return _parse(file, str(path))
+
+
+def _interpret(document: Document, dialect: DialectName | None, path: Path | None) -> Source:
     records, request = document.records, document.request
     if request is not None:
         implied = next((name for name, each in DIALECTS.items() if each.wrote(request)), None)
@@ -123,7 +139,8 @@ def _interpret(document: Document, dialect: DialectName | None) -> Source:
     if history_field(records[0][1]):
         raise BadLine(records[0][0], "this is one of several requests; give each a file of its own")
     if codex.recognises(records):
-        return codex.read(records)
+        earlier, gaps = codex_forks.inherited(records, path, _parse_file)
+        return evolve(codex.read(earlier + records), gaps=tuple(gaps))
     if pi.recognises(records):
         return pi.read(records, dialect)
     if claude_code.recognises(records):
@@ -157,10 +174,7 @@ def _read_openworker(folder: Path, dialect: DialectName | None, session: str | N
     file = openworker.file_of(folder, session)
     name = str(file or f"{folder / openworker.INDEX}[{session}]")
     with _errors_naming(name):
-        document = None
-        if file:
-            with file.open("rb") as stream:
-                document = _parse(stream, name)
+        document = _parse_file(file) if file else None
         records = document.records if document else openworker.inline_records(rows[session])
         transcript = _repaired(name, openworker.read(records, rows[session]), document, dialect)
     return evolve(transcript, document=None)
@@ -179,19 +193,18 @@ def _repaired(
     ambiguous = known is None and any(
         repair(messages, other).messages != repaired.messages for other in tuple(DIALECTS)
     )
-    changes = repaired.changes
-    if document and document.torn:
-        changes += (Change("torn_line", len(lines), None, document.torn[1]),)
-        lines += (document.torn[0],)
+    torn = document.torn if document else ()
+    gaps = [*source.gaps, *(Gap("torn_line", line, text) for line, text in torn)]
+    unread = [Change(gap.fault, at, None, gap.remains) for at, gap in enumerate(gaps, len(lines))]
     is_a_list = source.format in ("messages", "request", "openworker")
     return Transcript(
         repaired.messages,
-        changes,
+        (*repaired.changes, *unread),
         repaired.dialect,
         source.model,
         source.format,
         name,
-        lines,
+        (*lines, *(gap.line for gap in gaps)),
         ambiguous,
         document if is_a_list else None,
     )

@@ -14,9 +14,11 @@ from turnfold.stores.transcripts.source import (
 
 
 def recognises(records: list[Numbered]) -> bool:
-    """Returns whether the first record is a session header."""
+    """Returns whether the first record is a session header, or an entry if the header is lost."""
     first = records[0][1]
-    return isinstance(first, dict) and first.get("type") == "session"
+    if not isinstance(first, dict) or "role" in first:
+        return False
+    return first.get("type") == "session" or first.keys() >= {"type", "id", "parentId"}
 
 
 def read(records: list[Numbered], dialect: DialectName | None) -> Source:
@@ -42,10 +44,28 @@ def read(records: list[Numbered], dialect: DialectName | None) -> Source:
             case {"modelId": str(name)}:
                 model = name
     dialect = dialect or dialect_of(api)
-    messages = [
-        (line, m) for line, entry in _since_compaction(branch) if (m := _message(line, entry))
-    ]
-    return Source("pi", translate(messages, dialect), dialect, model)
+    return Source("pi", translate(_edited(_since_compaction(branch)), dialect), dialect, model)
+
+
+def _edited(entries: list[Numbered]) -> list[tuple[int, Item]]:
+    """Returns the entries' messages, each as the last `context_edit` of it has left it."""
+    edits = {
+        expect(entry.get("targetId"), str, line, "targetId"): (line, entry.get("replacement"))
+        for line, entry in entries
+        if entry.get("type") == "context_edit"
+    }
+    messages = []
+    for line, entry in entries:
+        message = _message(line, entry)
+        if message and (key := text_or_none(entry.get("id"))) in edits:
+            edit_line, replacement = edits[key]
+            if replacement is None:
+                continue
+            content = expect(replacement, dict, edit_line, "the replacement").get("content")
+            message = {**message, "content": content}
+        if message:
+            messages.append((line, message))
+    return messages
 
 
 def _since_compaction(branch: dict[str, Numbered]) -> list[Numbered]:
@@ -75,6 +95,8 @@ def _message(line: int, entry: Item) -> Item | None:
         case _:
             return None
     match message.get("role"):
+        case "assistant" if message.get("stopReason") in ("error", "aborted"):
+            return None  # pi never sends a reply that broke off
         case "user" | "assistant" | "toolResult":
             return message
         case "custom" | "hookMessage":

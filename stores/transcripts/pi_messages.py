@@ -1,38 +1,39 @@
 """pi's messages, written as a provider takes them."""
 
+from itertools import chain, groupby, repeat
+
 from turnfold.engine.dialects import dialect_named
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump, parse
-from turnfold.engine.results import Image
+from turnfold.engine.results import Image, Result, ToolCall
 from turnfold.engine.settings import DialectName
 from turnfold.stores.transcripts.source import expect
 
 
 def dialect_of(api: object) -> DialectName:
-    """The dialect nearest to the API that pi names."""
+    """Returns the dialect nearest to the API that pi names."""
     if api is None or api == "anthropic-messages":
         return "anthropic"
     return "responses" if str(api).endswith("-responses") else "chat"
 
 
 def translate(messages: list[tuple[int, Item]], dialect: DialectName) -> list[tuple[int, Item]]:
-    """The provider's messages, each with the line that it came from."""
+    """Returns the provider's messages, each with the line that it came from."""
     written: list[tuple[int, Item]] = []
-    after_result = False
-    for line, message in messages:
-        blocks, role = _blocks(message, line), message["role"]
-        if role == "assistant":
+    for role, run in groupby(messages, key=lambda numbered: numbered[1]["role"]):
+        if role == "toolResult":
+            written += _results(list(run), dialect)
+            continue
+        for line, message in run:
+            blocks = _blocks(message, line)
+            if role == "user":
+                parts = map(dialect_named(dialect).part, _contents(blocks))
+                written.append((line, {"role": "user", "content": list(parts)}))
+                continue
             # Only the API that sealed a thought can read it.
             own = message.get("api") is not None and dialect_of(message["api"]) == dialect
-            items = _REPLIES[dialect]([b for b in blocks if own or b.get("type") != "thinking"])
-        elif role == "user":
-            items = [{"role": "user", "content": _parts(blocks, dialect)}]
-        else:
-            items = _result(message, blocks, dialect)
-            if after_result and dialect == "anthropic":
-                written[-1][1]["content"] += items.pop()["content"]
-        written += [(line, item) for item in items]
-        after_result = role == "toolResult"
+            readable = [block for block in blocks if own or block.get("type") != "thinking"]
+            written += [(line, item) for item in _REPLIES[dialect](readable)]
     return written
 
 
@@ -56,26 +57,26 @@ def _text(blocks: list[Item]) -> str:
     )
 
 
-def _parts(blocks: list[Item], dialect: DialectName) -> list[Item]:
+def _contents(blocks: list[Item]) -> list[str | Image]:
     contents: list[str | Image] = []
     for block in blocks:
         if block.get("type") == "text":
             contents.append(str(block.get("text") or ""))
         elif block.get("type") == "image":
             contents.append(Image(str(block.get("mimeType")), str(block.get("data"))))
-    return list(map(dialect_named(dialect).part, contents))
+    return contents
 
 
-def _result(message: Item, blocks: list[Item], dialect: DialectName) -> list[Item]:
-    call_id = _call_id(message.get("toolCallId"))
-    has_image = any(block.get("type") == "image" for block in blocks)
-    content: str | list[Item] = _text(blocks)
-    if has_image and dialect == "chat":
-        content = f"{content}\n(an image, which a tool message cannot hold)".lstrip()
-    elif has_image:
-        content = _parts(blocks, dialect)
-    rules, failed = dialect_named(dialect).pairing, bool(message.get("isError"))
-    return rules.enclose([rules.result("function", call_id, content, failed)], [])
+def _results(messages: list[tuple[int, Item]], dialect: DialectName) -> list[tuple[int, Item]]:
+    """Returns the provider's messages for results in a row, each with the nearest line."""
+    answers = []
+    for line, message in messages:
+        blocks = _blocks(message, line)
+        images = tuple(each for each in _contents(blocks) if isinstance(each, Image))
+        result = Result(_text(blocks), is_error=bool(message.get("isError")), images=images)
+        answers.append((ToolCall("function", _call_id(message.get("toolCallId")), "", ""), result))
+    lines = chain((line for line, _ in messages), repeat(messages[-1][0]))
+    return list(zip(lines, dialect_named(dialect).answer(answers), strict=False))
 
 
 def _anthropic_reply(blocks: list[Item]) -> list[Item]:
@@ -84,7 +85,7 @@ def _anthropic_reply(blocks: list[Item]) -> list[Item]:
         signature = block.get("thinkingSignature")
         match block.get("type"):
             case "text":
-                content += _parts([block], "anthropic")
+                content.append({"type": "text", "text": _text([block])})
             case "thinking" if block.get("redacted"):
                 content.append({"type": "redacted_thinking", "data": signature})
             case "thinking":

@@ -6,6 +6,7 @@ from attrs import frozen
 
 from turnfold.engine.errors import TranscriptError
 from turnfold.engine.history.items import Item
+from turnfold.engine.pairing import Fault
 from turnfold.engine.settings import DialectName
 
 _T = TypeVar("_T")
@@ -14,6 +15,16 @@ _LISTED = 20
 
 Numbered: TypeAlias = tuple[int, Any]
 """A value, and the line or row that it came from."""
+
+
+@frozen
+class Gap:
+    """A part of a conversation that could not be read."""
+
+    fault: Fault
+    line: int
+    remains: object
+    """What the file has of it."""
 
 
 @frozen
@@ -26,6 +37,7 @@ class Source:
     model: str | None = None
     chained: bool = False
     stored: bool = True
+    gaps: tuple[Gap, ...] = ()
 
 
 class BadLine(TranscriptError):

@@ -16,7 +16,7 @@ from turnfold.stores.transcripts.openworker import is_notice
 
 def as_json_lines(messages: list[Item]) -> bytes:
     """Returns the messages as JSONL."""
-    return _encode("".join(_dump(message) + "\n" for message in messages), "utf-8")
+    return "".join(_dump(message) + "\n" for message in messages).encode()
 
 
 def rewrite(document: Document, messages: list[Item]) -> bytes:
@@ -25,8 +25,8 @@ def rewrite(document: Document, messages: list[Item]) -> bytes:
     if pieces == list(range(len(document.records))) and not document.torn:
         return document.data
     if not document.records:
-        return _encode(document.text, document.encoding)
-    return _encode((_array if document.is_array else _lines)(document, pieces), document.encoding)
+        return document.text.encode(document.encoding)
+    return (_array if document.is_array else _lines)(document, pieces).encode(document.encoding)
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -117,8 +117,3 @@ def _arrange(document: Document, messages: list[Item]) -> list[Item | int]:
 
 def _dump(message: Item, indent: str | None = None) -> str:
     return json.dumps(message, ensure_ascii=False, indent=indent)
-
-
-def _encode(text: str, encoding: str) -> bytes:
-    # A lone surrogate can only be inside a string, where this escape is JSON's own.
-    return text.encode(encoding, "backslashreplace")

@@ -112,6 +112,15 @@ def test_in_place_keeps_every_backup_the_mode_and_a_link():
     assert len(list(Path().iterdir())) == 7
 
 
+def test_a_torn_line_is_a_finding_and_stays_in_the_backup():
+    content = lines(asks("a")) + '{"role": "to\n' + lines(tool("a"), user())
+    Path("torn").write_text(content)
+    status, report, _ = run("check", "torn")
+    assert (status, report.startswith("torn:2: torn_line:")) == (1, True)
+    assert run("repair", "--in-place", "torn")[0] == 0
+    assert (Path("torn").read_text(), Path("torn.bak").read_text()) == (MENDED, content)
+
+
 @pytest.mark.parametrize(
     ("arguments", "error"),
     [

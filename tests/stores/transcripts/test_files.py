@@ -76,9 +76,8 @@ def test_objects_that_span_lines_are_read():
     assert (transcript.messages, transcript.lines[:2]) == (MENDED, (1, 5))
 
 
-def test_a_lone_surrogate_survives_in_a_changed_line():
-    message = {"role": "assistant", "content": "\ud83d"}
-    assert json.loads(repaired(json.dumps({**message, "tool_calls": []}))) == message
+def test_a_lone_surrogate_is_mended_in_the_file():
+    assert json.loads(repaired(json.dumps(user("\ud83d")))) == user("\ufffd")
 
 
 @pytest.mark.parametrize("content", ["", " \n", "[]", '{"messages": []}'])
@@ -94,6 +93,29 @@ def test_a_last_line_torn_anywhere_is_reported_and_the_rest_is_saved():
         kept = torn.decode(errors="ignore").rstrip()
         assert transcript.changes == (Change("torn_line", 1, None, kept),)
         assert (transcript.lines, repaired(whole + torn)) == ((1, 2), whole)
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b""], ids=["lf", "crlf", "appended to"])
+@pytest.mark.parametrize("before", [[], [user("1")]], ids=["first line", "second line"])
+def test_a_line_torn_anywhere_in_mid_file_costs_no_other_record(before, ending):
+    after = [user('2 "}{\\'), user("3")]
+    line = lines([{**asks("a"), "content": 'é}"🙂', "n": [True, -1.5e3]}]).encode()
+    for torn in [line[:cut] for cut in range(1, len(line) - 1)] + [line[:9] + b"\0\0\0"]:
+        content = lines(before).encode() + torn + ending + lines(after).encode()
+        transcript = read(content)
+        [finding] = transcript.changes
+        assert (finding.fault, transcript.lines[finding.position]) == ("torn_line", len(before) + 1)
+        assert finding.removed.rstrip() == torn.decode(errors="ignore").rstrip()
+        assert transcript.lines[-2] == content.count(b"\n")
+        assert repaired(content) == lines(before + after).encode()
+
+
+def test_each_torn_record_is_a_finding_and_whole_ones_on_its_line_stay():
+    whole = json.dumps(user())
+    transcript = read(f'{whole}{{"ro\n{{"content":\n{whole}\n\0\0{whole}\n')
+    assert transcript.messages == [user()] * 3
+    assert [change.removed for change in transcript.changes] == ['{"ro', '{"content":', "\0\0"]
+    assert transcript.lines == (1, 3, 4, 1, 2, 4)
 
 
 def test_a_request_says_what_its_items_cannot():
@@ -126,8 +148,9 @@ GOOD = lines([user()]).encode()
 @pytest.mark.parametrize(
     ("content", "error"),
     [
-        (GOOD + b'{"role": "user",\n' + GOOD, "f:2: not valid JSON"),
-        (GOOD + b'{"role": "us\n' + GOOD, "f:2: not valid JSON"),
+        (b'{"role": "us\n' + GOOD + b"hello", "f:3: not valid JSON"),
+        (b'{\n "messages": [\n  ' + GOOD + b"  oops\n ]\n}", "f:4: not valid JSON"),
+        (GOOD + b'{"role": user, "x": {"role": "user", "content": ""}}', "f:2: not valid JSON"),
         (GOOD + b'{"role": user}\n', "f:2: not valid JSON: Expecting value"),
         (GOOD + b"hello", "f:2: not valid JSON"),
         (b'{"role": "us', "f:1: not valid JSON: Unterminated string"),

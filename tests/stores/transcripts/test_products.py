@@ -76,6 +76,19 @@ def test_an_old_codex_compaction_keeps_the_users_messages():
     assert transcript.messages == [prompt("first"), prompt("summary")]
 
 
+def test_codex_from_before_envelopes_is_read_even_if_a_later_release_went_on():
+    header, state = {"id": "s", "timestamp": "2025-09-01"}, {"record_type": "state"}
+    bare = [prompt("first"), call("a"), output("a")]
+    transcript = read([header, state, *bare, state, codex("future_record"), *items(said())])
+    assert (transcript.messages, transcript.format) == ([*bare, said()], "codex")
+
+
+def test_what_codex_keeps_to_itself_is_not_sent():
+    marked = {**prompt("go"), "internal_chat_message_metadata_passthrough": {"turn_id": "t"}}
+    records = [codex("compacted", replacement_history=[marked]), *items(marked)]
+    assert read(records).messages == [prompt("go")] * 2
+
+
 def claude(uuid, parent, message, reply=None, **fields):
     message = {**message, "id": reply, "model": "claude"} if reply else message
     kind = message["role"]
@@ -130,6 +143,23 @@ def test_claude_code_starts_at_the_last_compaction_with_what_that_kept():
 def test_a_broken_link_loses_no_history(parents):
     records = [claude(uuid, parent, user(uuid)) for uuid, parent in zip("12", parents, strict=True)]
     assert read(records).messages == [user("1"), user("2")]
+
+
+@pytest.mark.parametrize("typed", ["wait", [text("wait"), {"type": "image", "source": {}}]])
+def test_claude_code_keeps_what_the_user_typed_during_a_tool(typed):
+    def attached(uuid, parent, **attachment):
+        return {"type": "attachment", "uuid": uuid, "parentUuid": parent, "attachment": attachment}
+
+    step = [assistant([use("a")]), user([used("a")])]
+    records = [
+        claude("1", None, step[0]),
+        claude("2", "1", step[1]),
+        attached("3", "2", type="todo_reminder"),
+        attached("4", "3", type="queued_command", commandMode="prompt", prompt=typed),
+    ]
+    assert read(records).messages == [*step, user(typed)]
+    reply = assistant([text("done")])
+    assert read([*records, claude("5", "4", reply)]).messages == [*step, user(typed), reply]
 
 
 def test_a_subagents_own_log_is_read():
@@ -197,6 +227,37 @@ def test_pi_keeps_what_its_compaction_kept_and_what_the_user_ran():
     assert transcript.model == "next"
 
 
+def test_pi_applies_the_last_edit_of_each_entry_on_its_branch():
+    def edit(key, parent, target, content):
+        replacement = content and {"content": content}
+        return pi(key, parent, "context_edit", targetId=target, replacement=replacement)
+
+    rest = [
+        pi("5", "4", message=user("removed")),
+        edit("6", "5", "5", None),
+        edit("7", "6", "3", None),
+        edit("8", "7", "3", "shortened"),
+        edit("y", "8", "1", None),
+        edit("9", "8", "1", [text("reworded")]),
+    ]
+    transcript = read(PI + rest)
+    assert transcript.messages[::2] == [
+        user([text("reworded")]),
+        user([used("a", "shortened"), used("b", is_error=True)]),
+    ]
+    assert (len(transcript.messages), transcript.changes) == (3, ())
+
+
+@pytest.mark.parametrize(("stop", "kept"), [("error", 0), ("aborted", 0), ("length", 1)])
+def test_pi_leaves_out_a_reply_that_broke_off(stop, kept):
+    reply = pi("5", "4", message={**assistant([text("half")]), "stopReason": stop})
+    assert read([*PI, reply]).messages == read(PI).messages + [assistant([text("half")])] * kept
+
+
+def test_pi_is_recognised_without_its_header():
+    assert read(PI[1:]).messages == read(PI).messages
+
+
 def test_a_pi_message_of_unknown_role_is_not_skipped_in_silence():
     with pytest.raises(TranscriptError, match="f:2: pi has no message with the role 'User'"):
         read([PI[0], pi("1", None, message={"role": "User"})])
@@ -212,6 +273,9 @@ def test_the_first_version_of_pi_counts_entries_from_its_header():
 def test_pi_images_are_kept(dialect):
     image = {"type": "image", "mimeType": "image/png", "data": "PIXELS"}
     assert "PIXELS" in str(read([PI[0], pi("1", None, message=user([image]))], dialect).messages)
+    result = pi("3", "2", message={"role": "toolResult", "toolCallId": "a", "content": [image]})
+    transcript = read([*PI[:4], result, PI[5]], dialect)
+    assert ("PIXELS" in str(transcript.messages), transcript.changes) == (True, ())
 
 
 @pytest.mark.parametrize("records", [CODEX, CLAUDE, PI], ids=["codex", "claude-code", "pi"])
