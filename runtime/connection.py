@@ -16,8 +16,10 @@ from turnfold.engine.results import Failure
 from turnfold.engine.settings import RetryPolicy, Settings
 from turnfold.engine.updates import ConnectionChanged
 from turnfold.errors import error_for
+from turnfold.keywords import check_connection_keywords
 from turnfold.transports import DEFAULT_URL, Endpoint, LinkClosed, Transport
 from turnfold.transports.endpoint import ApiKey
+from turnfold.transports.secrets.fields import scrubber_for, withhold_request
 
 _DEFAULTS = Settings()
 
@@ -80,12 +82,14 @@ class Connection:
         """Sends one event as JSON. Raises `NotConnected` unless the socket is open."""
         if not isinstance(event, Mapping):
             raise UsageError(f"an event must be a dict, not {type(event).__name__}")
-        text = sendable(plain(dict(event), "the event"))
+        event = plain(dict(event), "the event")
         link = self._driver.open_link()
         if link is None:
             raise NotConnected(f"cannot send: the connection is {self.status}; see wait_open()")
+        if secrets := withhold_request(event)[1]:
+            self._driver.scrubber = scrubber_for(secrets)
         try:
-            await link.send(text)
+            await link.send(sendable(event))
         except LinkClosed:
             raise NotConnected("cannot send: the socket has just closed; see wait_open()") from None
 
@@ -116,6 +120,7 @@ async def open_connection(
     With `connect=False` the block begins first, so that subscribers miss nothing, and
     `wait_open` dials. Other keywords, such as `headers` and `tls`, are those of `Endpoint`.
     """
+    check_connection_keywords(endpoint_options)
     target = transport or Endpoint(url, api_key, **endpoint_options)
     if target.route != "websocket":
         raise UsageError("open_connection needs a ws:// or wss:// URL; open_session speaks HTTP")

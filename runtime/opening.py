@@ -18,7 +18,8 @@ from turnfold.engine import asking
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Imported
 from turnfold.engine.settings import DialectName, RetryPolicy, Settings
-from turnfold.options import ENDPOINT_OPTIONS, Setup, ToolLike
+from turnfold.keywords import ENDPOINT_OPTIONS
+from turnfold.options import Setup, ToolLike
 from turnfold.session import Session
 from turnfold.stores import MemoryStore, Store, open_store
 from turnfold.transports import DEFAULT_URL, Endpoint, Tls, Transport
@@ -55,14 +56,15 @@ async def open_session(
     """Opens a session, under trio or asyncio. An id that the store already has is continued.
 
     With no `store` the session is in memory, and is gone when the block ends. A stored session
-    keeps its URL if `url` is left out, and its model, instructions and request fields if `model`
-    is. `history` gives a new session its earlier items, repaired on the way in.
+    keeps its URL, model, instructions, output schema and request fields, unless they are given
+    anew. `history` gives a new session its earlier items, repaired on the way in.
 
     A `log_seed` makes the log reproducible for tests: it fixes jitter and call keys, and starts the
     log's clock at the event loop's own time.
 
     Other keywords are the rarer options in docs/sessions.md, or else request fields, such as
-    `temperature`. `fields={...}` sets a request field whose name is taken, such as `store`.
+    `temperature`. One that resembles an option is refused. `fields={...}` sets a request field of
+    any name, such as `store`.
     """
     session_id = secrets.token_hex(8) if session_id is None else session_id
     if not isinstance(session_id, str):
@@ -85,7 +87,7 @@ async def open_session(
     driver.listeners += listeners
     async with driver.running():
         stored = driver.state.settings
-        settings = _DEFAULTS if model else _inherited(stored)
+        settings = _inherited(stored)
         if transport is None:
             if not url and stored.url:  # leaving `url` out must not move it to another provider
                 url, dialect = stored.url, dialect or stored.dialect
@@ -131,6 +133,7 @@ def _inherited(stored: Settings) -> Settings:
     """Returns the stored settings that a reopened session keeps. Tools and limits are not kept."""
     return Settings(
         model=stored.model,
+        url=stored.url,
         instructions=stored.instructions,
         output_schema=stored.output_schema,
         fields=stored.fields,

@@ -1,65 +1,23 @@
 """Turns a host's arguments into settings, which are logged, and the parts that never are."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from attrs import Factory, evolve, fields, frozen
+from attrs import Factory, evolve, frozen
 
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.jsontext import plain
 from turnfold.engine.settings import RetryPolicy, Settings
+from turnfold.keywords import SETTINGS, check_field_keywords
 from turnfold.tools.definitions import PreparedTool, Tool, prepare
-from turnfold.transports import Endpoint
-from turnfold.transports.secrets import Secret, mask_secrets
+from turnfold.transports.secrets.fields import Secret, scrubber_for, withhold
+from turnfold.transports.secrets.scrubber import Scrubber
 
 if TYPE_CHECKING:
     from turnfold.tools.schemas import Shape
 
 ToolLike: TypeAlias = Tool | Callable[..., Any] | Mapping[str, Any]
-
-ENDPOINT_OPTIONS = frozenset(field.alias for field in fields(Endpoint) if field.init)
-
-_SETTINGS = frozenset(
-    {
-        "model",
-        "instructions",
-        "retry",
-        "max_steps",
-        "idle_timeout",
-        "connect_timeout",
-        "warm_up_timeout",
-        "rotate_after",
-        "fallback_cooldown",
-    }
-)
-
-_FIXED_AT_OPENING = ENDPOINT_OPTIONS | {
-    "history",
-    "http_fallback",
-    "listeners",
-    "log_seed",
-    "store",
-    "transport",
-}
-
-# Options of the providers' SDKs. As request fields they would be logged and sent to no purpose.
-_MISTAKES = {
-    "base_url": "url=, with the full path",
-    "default_headers": "headers=",
-    "extra_headers": "headers=",
-    "extra_body": "fields=",
-    "max_retries": "retry=RetryPolicy(max_retries=...)",
-    "timeout": "idle_timeout= or connect_timeout=",
-    "verify": "tls=Tls(ca=...); verification cannot be switched off",
-    "ssl": "tls=",
-    "endpoint": "url=",
-    "api_base": "url=, with the full path",
-    "auth_token": "api_key=",
-    "openai_api_key": "api_key=",
-    "key": "api_key=",
-    "apikey": "api_key=",
-    "token": "api_key=",
-}
 
 
 @frozen
@@ -71,6 +29,11 @@ class Setup:
     output: "Shape | None" = None
     secrets: tuple[Secret, ...] = ()
 
+    @cached_property
+    def scrubber(self) -> Scrubber:
+        """Removes the secrets from what the provider sends back."""
+        return scrubber_for(self.secrets)
+
     def with_options(self, options: Mapping[str, Any]) -> "Setup":
         """Returns this setup with `options` applied. Any unknown name is a request field."""
         options = dict(options)
@@ -79,15 +42,17 @@ class Setup:
             setup = setup._with_tools(options.pop("tools") or ())
         if "output" in options:
             setup = setup._with_output(options.pop("output"))
-        ours = {name: options.pop(name) for name in _SETTINGS & options.keys()}
+        ours = {name: options.pop(name) for name in SETTINGS & options.keys()}
         if not isinstance(ours.get("retry", RetryPolicy()), RetryPolicy):
             raise UsageError("retry must be a RetryPolicy")
-        for name in _MISTAKES.keys() & options.keys():
-            raise UsageError(f"{name}= is not an option: use {_MISTAKES[name]}")
-        for name in _FIXED_AT_OPENING & options.keys():
-            raise UsageError(f"{name}= cannot change now: give it to open_session")
         explicit = options.pop("fields", None) or {}
-        for name, value in {**options, **explicit}.items():
+        if not isinstance(explicit, Mapping) or not all(isinstance(key, str) for key in explicit):
+            raise UsageError("fields must be a dict of request fields, by name")
+        check_field_keywords(options)
+        # Fields that come from a log are checked too: they may lack their credentials.
+        held = {secret.path[0] for secret in self.secrets}
+        kept = {name: value for name, value in self.settings.fields.items() if name not in held}
+        for name, value in {**kept, **options, **explicit}.items():
             setup = setup._with_field(name, value)
         return evolve(setup, settings=evolve(setup.settings, **ours))
 
@@ -97,7 +62,7 @@ class Setup:
         given = list(given)
         prepared = [prepare(tool) for tool in given if not isinstance(tool, Mapping)]
         hosted = plain([dict(tool) for tool in given if isinstance(tool, Mapping)], "a tool")
-        hosted, secrets = self._masked("tools", hosted)
+        hosted, secrets = self._withheld("tools", hosted)
         specs = tuple(tool.spec for tool in prepared)
         settings = evolve(self.settings, tools=specs, hosted_tools=tuple(hosted))
         tools = {tool.spec.name: tool for tool in prepared}
@@ -116,10 +81,15 @@ class Setup:
         )
 
     def _with_field(self, name: str, value: object) -> "Setup":
-        value, secrets = self._masked(name, plain(value, f"the request field {name!r}"))
+        value, secrets = self._withheld(name, plain(value, f"the request field {name!r}"))
         settings = evolve(self.settings, fields={**self.settings.fields, name: value})
         return evolve(self, settings=settings, secrets=secrets)
 
-    def _masked(self, name: str, value: object) -> tuple[Any, tuple[Secret, ...]]:
-        secrets = [secret for secret in self.secrets if secret.path[0] != name]
-        return mask_secrets(value, (name,), secrets), tuple(secrets)
+    def _withheld(self, name: str, value: object) -> tuple[Any, tuple[Secret, ...]]:
+        logged, found = withhold(name, value)
+        if missing := [".".join(secret.path) for secret in found if secret.is_missing]:
+            raise UsageError(
+                f"credentials are never stored, and this session needs {', '.join(missing)}: "
+                f"give {name}= again with the real value, or {name}=None to go on without it"
+            )
+        return logged, (*(secret for secret in self.secrets if secret.path[0] != name), *found)

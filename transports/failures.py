@@ -1,6 +1,7 @@
 """Describes a refusal or a network error as a `Close`."""
 
 import ssl
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 import anyio
@@ -56,20 +57,25 @@ def too_large(limit: int) -> Close:
     return Close(1009, f"a message passed max_frame_size ({limit} bytes)", "frame_too_large")
 
 
-async def refusal(reason: str, response: httpcore2.Response) -> Close:
-    """Describes an unwanted HTTP response by its status, hints and the start of its body."""
+async def read_start(body: AsyncGenerator[bytes]) -> bytes:
+    """Returns the start of an unwanted body, however it breaks off, and closes it."""
     start = bytearray()
-    # However the body breaks off, what came of it is reported with the status.
     with anyio.move_on_after(_BODY_WAIT), suppress(Exception):
-        async with aclosing(response.aiter_stream()) as body:
+        async with aclosing(body):
             async for chunk in body:
                 start += chunk
                 if len(start) >= MAX_BODY:
                     break
+    return bytes(start[:MAX_BODY])
+
+
+async def refusal(reason: str, response: httpcore2.Response) -> Close:
+    """Describes an unwanted HTTP response by its status, hints and the start of its body."""
+    start = await read_start(response.aiter_stream())
     named = ((name.decode().lower(), value.decode("latin-1")) for name, value in response.headers)
     return Close(
         reason=reason,
         status=response.status,
-        body=start[:MAX_BODY].decode(errors="replace"),
+        body=start.decode(errors="replace"),
         hints=tuple(header for header in named if header[0] in HINT_HEADERS),
     )

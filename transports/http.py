@@ -4,7 +4,7 @@ httpx2 only decodes the events. Its client and its pool cannot connect before th
 and a link must, so that `connect_timeout` covers the dial.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 
@@ -18,11 +18,12 @@ from turnfold.engine.errors import UsageError
 from turnfold.engine.settings import Route
 from turnfold.transports.endpoint import Endpoint
 from turnfold.transports.endpoint.headers import sign_in
-from turnfold.transports.failures import refusal, too_large
+from turnfold.transports.failures import refusal
 from turnfold.transports.inbox import HUNG_UP, Inbox, encodable
 from turnfold.transports.net.connection import HttpConnection
 from turnfold.transports.net.dial import dial, proxy_headers
 from turnfold.transports.protocol import Link
+from turnfold.transports.sse import Body
 from turnfold.transports.tasks import in_background
 
 _MAX_UNREAD = 64 << 10  # characters
@@ -40,8 +41,8 @@ class HttpTransport:
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Link]:
         """Opens a link: at once if a connection was kept alive, and otherwise after a dial."""
-        headers, redactor = await sign_in(self._endpoint)
-        inbox = Inbox(redactor)
+        headers, scrubber = await sign_in(self._endpoint)
+        inbox = Inbox(scrubber)
         with inbox.ending_on_failure():
             connection = await self._take_connection()
         inbox.raise_if_ended()
@@ -83,7 +84,7 @@ class _HttpLink:
         self._body = encodable(text).encode()
         self._changed.set()
 
-    async def receive(self) -> list[str]:
+    async def receive(self) -> Sequence[str]:
         frames = await self._inbox.take(self._wait_for_change)
         self._unread = 0
         self._changed.set()
@@ -121,44 +122,29 @@ class _HttpLink:
         return await connection.send_request("POST", target, headers, body)
 
     async def _read(self, response: httpcore2.Response) -> Close:
-        if problem := _problem_with(response.status, httpx2.Headers(response.headers)):
+        headers = httpx2.Headers(response.headers)
+        if problem := _problem_with(response.status, headers):
             return await refusal(problem, response)
-        limit = self._endpoint.max_frame_size
-        try:
-            async with aclosing(response.aiter_stream()) as body:
-                async for event in _events(body, limit):
-                    if event.data:  # every API repeats an event's name in its data
-                        self._inbox.frames.append(event.data)
-                        self._unread += len(event.data)
-                        self._changed.set()
+        labelled = headers.get("content-type", "").lower().startswith("text/event-stream")
+        async with aclosing(response.aiter_stream()) as chunks:
+            body = Body(chunks, response.status, self._endpoint.max_frame_size, self._note_life)
+            async with aclosing(body.frames(labelled_as_events=labelled)) as frames:
+                async for frame in frames:
+                    self._inbox.frames.append(frame)
+                    self._unread += len(frame)
+                    self._changed.set()
                     while self._unread >= _MAX_UNREAD:
                         await self._wait_for_change()
-        except httpx2.SSEError:
-            return too_large(limit)
         return Close(code=1000)
 
-
-def _events(body: AsyncIterator[bytes], limit: int) -> httpx2.EventSource:
-    async def terminated() -> AsyncGenerator[bytes]:
-        async for chunk in body:
-            yield chunk
-        yield b"\r\n"  # some servers leave out the last blank line
-
-    response = httpx2.Response(
-        200,
-        headers={"Content-Type": "text/event-stream"},
-        content=terminated(),
-        request=httpx2.Request("POST", "/"),
-        default_encoding="utf-8-sig",  # the format's only encoding, which may open with a BOM
-    )
-    return httpx2.EventSource(response, max_event_size=limit + len("data: "))
+    def _note_life(self) -> None:
+        self._inbox.alive = True
+        self._changed.set()
 
 
 def _problem_with(status: int, headers: httpx2.Headers) -> str | None:
     if not httpx2.codes.is_success(status):
         return "the request was refused"
-    if headers.get("content-type", "").partition(";")[0].strip().lower() != "text/event-stream":
-        return "the answer is not an event stream"
     if headers.get("content-encoding", "").lower() not in ("", "identity"):
         return "the answer is compressed, although the request forbade that"
     return None

@@ -26,6 +26,7 @@ class Link(Protocol):
     async def receive(self) -> Sequence[str]:
         """Waits for a frame, and returns it with any that are ready behind it.
 
+        An empty batch says that the server is alive, as a keep-alive comment does.
         After the last frame, raises `LinkClosed`.
         """
 

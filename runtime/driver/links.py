@@ -13,6 +13,7 @@ from turnfold.engine.errors import TurnfoldError
 from turnfold.engine.events import Closed, Dialing, Event, Opened
 from turnfold.engine.settings import Route
 from turnfold.transports import Endpoint, Link, LinkClosed, Transport, transport_for
+from turnfold.transports.secrets.scrubber import Scrubber
 
 
 class Transports:
@@ -51,6 +52,7 @@ class Links:
 
     `report` gets `Opened` and `Closed`. `deliver` gets an attempt's frames, and no more are read
     until it returns. `fail` gets an error that is meant for the caller, as a replay's mismatch is.
+    `scrubber` gives the one for the requests' own credentials, which no transport knows of.
     """
 
     def __init__(
@@ -59,8 +61,10 @@ class Links:
         report: Callable[[Event], None],
         deliver: Callable[[int, Sequence[str]], Awaitable[None]],
         fail: Callable[[Exception], None],
+        scrubber: Callable[[], Scrubber],
     ) -> None:
         self._tasks = tasks
+        self._scrubber = scrubber
         self._report, self._deliver, self._fail = report, deliver, fail
         self._scope = anyio.CancelScope()
         self._open: dict[int, _OpenLink] = {}
@@ -86,7 +90,7 @@ class Links:
         self._scope.cancel()
 
     async def _connect(self, transport: Transport, attempt: int, scope: anyio.CancelScope) -> None:
-        with scope:
+        with scope, self._scrubber().filtering_logs():
             try:
                 async with transport.connect() as link:
                     await self._read(attempt, link, scope)
@@ -99,7 +103,8 @@ class Links:
             try:
                 self._report(Opened(attempt))
                 while True:
-                    await self._deliver(attempt, await link.receive())
+                    frames = await link.receive()
+                    await self._deliver(attempt, self._scrubber().frames(frames))
             except Exception as error:
                 self._report_end(attempt, error)
                 senders.cancel_scope.cancel()
@@ -127,4 +132,4 @@ class Links:
             # The message of someone else's exception may hold a credential, so it is not logged.
             logger.error("the transport raised %s", type(error).__name__)
             close = Close(reason=f"the transport raised {type(error).__name__}", cause="local")
-        return self._report(Closed(attempt, close))
+        return self._report(Closed(attempt, self._scrubber().close(close)))

@@ -1,6 +1,7 @@
 """The driver of a session, which joins the loop to a journal, links, tools and callers."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import copy_context
@@ -25,10 +26,13 @@ from turnfold.engine.state import State
 from turnfold.engine.transitions import calls
 from turnfold.engine.updates import Update
 from turnfold.options import Setup
-from turnfold.transports.secrets import mask_echoes, unmask_request
+from turnfold.transports.secrets.fields import restore
 
 Entry: TypeAlias = tuple[str, tuple[Event, State] | None]
 """An event's record. The event and its state take more memory, and are kept only for listeners."""
+
+_SIGNS_OF_LIFE = 10
+"""The most empty batches that are logged within one `idle_timeout`."""
 
 
 class SessionDriver(Driver[State]):
@@ -46,6 +50,7 @@ class SessionDriver(Driver[State]):
         self.listeners: list[Listener] = []
         self._journal = journal
         self._readers: list[Reader] = []
+        self._quiet_since = 0.0
         self._context = copy_context()  # in which tools and listeners run
 
     @contextmanager
@@ -83,14 +88,20 @@ class SessionDriver(Driver[State]):
                 return
 
     async def _load(self, link_tasks: TaskGroup, tool_tasks: ToolTasks) -> State:
-        self._links = Links(link_tasks, self.submit, self._receive, self.fail)
+        self._links = Links(
+            link_tasks, self.submit, self._receive, self.fail, lambda: self.setup.scrubber
+        )
         self._tools = ToolRunner(
             tool_tasks, self.submit, lambda key: calls.is_running(self.state, key), self.stop
         )
         return await self._journal.load()
 
     async def _receive(self, attempt: int, frames: Sequence[str]) -> None:
-        self.submit(Received(attempt, mask_echoes(frames, self.setup.secrets)))
+        now, patience = self._now(), self.state.settings.idle_timeout or math.inf
+        if not frames and now - self._quiet_since < patience / _SIGNS_OF_LIFE:
+            return
+        self._quiet_since = now
+        self.submit(Received(attempt, tuple(frames)))
         if self._journal.is_behind():
             # Let frames queue in the network, but not for so long that the server seems silent.
             with anyio.move_on_after((self._wake_at - self._now()) / 2):
@@ -99,7 +110,8 @@ class SessionDriver(Driver[State]):
     def _perform(self, action: Action) -> None:
         match action:
             case Send(RequestSent(attempt), text):
-                self._links.send(attempt, unmask_request(text, self.setup.secrets))
+                self._quiet_since = self._now()
+                self._links.send(attempt, restore(text, self.setup.secrets))
             case Send(steer, text):
                 self._links.send(steer.attempt, text)
             case RunTool(call=call):

@@ -17,6 +17,7 @@ from turnfold.engine.events import Received
 from turnfold.engine.settings import Settings
 from turnfold.engine.standalone import Notice, StandaloneState
 from turnfold.transports import Endpoint, Link, Transport
+from turnfold.transports.secrets.scrubber import Scrubber
 
 
 class StandaloneDriver(Driver[StandaloneState]):
@@ -28,6 +29,8 @@ class StandaloneDriver(Driver[StandaloneState]):
     def __init__(self, settings: Settings, target: Endpoint | Transport) -> None:
         super().__init__()
         self.subscribers: list[tuple[type, Callable[[Any], object]]] = []
+        self.scrubber = Scrubber()
+        """Knows the credentials of the last event that was sent with any."""
         self._settings = settings
         self._transports = Transports(target)
 
@@ -37,7 +40,9 @@ class StandaloneDriver(Driver[StandaloneState]):
         return self._links.link(connection.attempt) if connection.status == "open" else None
 
     async def _load(self, link_tasks: TaskGroup, tool_tasks: ToolTasks) -> StandaloneState:
-        self._links = Links(link_tasks, self.submit, self._receive, self.fail)
+        self._links = Links(
+            link_tasks, self.submit, self._receive, self.fail, lambda: self.scrubber
+        )
         return StandaloneState(self._settings, ConnectionState(seed=secrets.randbits(32)))
 
     async def _receive(self, attempt: int, frames: Sequence[str]) -> None:

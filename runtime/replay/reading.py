@@ -22,7 +22,7 @@ from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.state import State
 from turnfold.engine.updates import Update
 from turnfold.stores import Store, open_store
-from turnfold.transports.secrets import mask_secrets
+from turnfold.transports.secrets.fields import withhold_request
 
 if TYPE_CHECKING:
     from turnfold.transports.replay import ReplayTransport
@@ -145,8 +145,7 @@ def replay_transport(
     from turnfold.transports.replay import ReplayTransport
 
     def prepared(request: Item) -> Item:
-        fields = request.keys() - {"input", "messages", "steer"}
-        request = request | {name: mask_secrets(request[name], (name,), []) for name in fields}
+        request, _ = withhold_request(request)
         return normalize(request) if normalize else request
 
     wanted = (exchange for exchange in exchanges(log) if exchange.sending.event.seq > after)

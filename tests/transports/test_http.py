@@ -158,7 +158,7 @@ async def test_an_unforeseen_error_is_not_reported_as_the_end_of_the_answer(serv
         peer.request()
         peer.start_events()
 
-    monkeypatch.setattr("turnfold.transports.http._events", lambda *_: 1 / 0)
+    monkeypatch.setattr("turnfold.transports.sse._events", lambda *_: 1 / 0)
     closes = []
     async with aclosing(transport_for(Endpoint(serve(script).url("http")))) as transport:
         with pytest.raises(ZeroDivisionError):

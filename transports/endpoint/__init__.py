@@ -43,7 +43,7 @@ class Endpoint:
     allow_insecure_key: bool = False
     """Let credentials travel unencrypted beyond this machine."""
     application: str | None = None
-    """The "name" or "name/version" that OpenAI is told in place of turnfold's."""
+    """The "name" or "name/version" that the server is told in place of turnfold's."""
     _dialect: DialectName | None = None
     ping_interval: float | None = 20
     """Seconds between a socket's pings, or None for no pings."""

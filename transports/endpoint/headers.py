@@ -13,7 +13,7 @@ from turnfold.engine.errors import UsageError
 from turnfold.transports.endpoint import keys
 from turnfold.transports.endpoint.keys import credentials_in
 from turnfold.transports.protocol import LinkClosed
-from turnfold.transports.secrets import Redactor
+from turnfold.transports.secrets.scrubber import Scrubber
 from turnfold.transports.tasks import call_maybe_async
 
 if TYPE_CHECKING:
@@ -33,13 +33,13 @@ _HTTP_HEADERS = {
 }
 
 
-async def sign_in(endpoint: "Endpoint") -> tuple[dict[str, str], Redactor]:
-    """Returns the headers for one dial, and a redactor for the credentials that it uses."""
+async def sign_in(endpoint: "Endpoint") -> tuple[dict[str, str], Scrubber]:
+    """Returns the headers for one dial, and a scrubber for the credentials that it uses."""
     headers = request_headers(endpoint, await _current_key(endpoint))
     credentials = list(credentials_in(endpoint.address, headers.items()))
     if endpoint.proxy_address:
         credentials += credentials_in(endpoint.proxy_address)
-    return headers, Redactor(credentials)
+    return headers, Scrubber(credentials)
 
 
 async def _current_key(endpoint: "Endpoint") -> str | None:
@@ -49,7 +49,7 @@ async def _current_key(endpoint: "Endpoint") -> str | None:
         key = await call_maybe_async(endpoint.key)
         fetched = await key if inspect.isawaitable(key) else key
     except Exception as error:
-        # Its message may quote secrets that no redactor knows of.
+        # Its message may quote secrets that no scrubber knows of.
         reason = f"the api_key callable raised {type(error).__name__}"
     else:
         with suppress(UsageError):
@@ -63,15 +63,16 @@ def request_headers(endpoint: "Endpoint", key: str | None) -> dict[str, str]:
     """Merges the headers for one dial. Of two that differ only in case, the later wins."""
     provider = keys.key_variable(endpoint.address.host)
     dialect = dialect_named(endpoint.dialect)
+    attribution = _attribution(endpoint.application)
     layers = (
-        {"Host": endpoint.address.authority},
+        {"Host": endpoint.address.authority, "User-Agent": attribution["User-Agent"]},
         dialect.socket.headers
         if dialect.socket and endpoint.route == "websocket"
         else _HTTP_HEADERS,
         dialect.headers,
         _authorization(endpoint, provider, key),
         endpoint.headers or {},
-        _attribution(endpoint.application) if provider == keys.OPENAI else {},
+        attribution if provider == keys.OPENAI else {},
     )
     merged = {name.lower(): (name, value) for layer in layers for name, value in layer.items()}
     return dict(merged.values())

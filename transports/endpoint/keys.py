@@ -1,11 +1,11 @@
 """Finds credentials: a known provider's key in the environment, and others in the settings."""
 
-import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
-from urllib.parse import unquote_plus
 
 from turnfold.transports.endpoint.address import Address
+from turnfold.transports.secrets import credentials
+from turnfold.transports.secrets.credentials import Credential
 
 OPENAI = "OPENAI_API_KEY"
 ANTHROPIC = "ANTHROPIC_API_KEY"
@@ -27,11 +27,6 @@ _HOSTS = {
     "*.services.ai.azure.com": AZURE,
 }
 
-_CREDENTIAL_NAME = re.compile(
-    r"auth|(?<!idempotency.)key|token|secret|passw|credential|cookie|jwt|signature|^(sig|code)$",
-    re.IGNORECASE,
-)
-
 
 def key_variable(host: str) -> str | None:
     """Returns the key variable of the provider that owns `host`, if one does."""
@@ -39,18 +34,15 @@ def key_variable(host: str) -> str | None:
     return next((name for hosts, name in _HOSTS.items() if fnmatchcase(host, hosts)), None)
 
 
-def credentials_in(address: Address, headers: Iterable[tuple[str, str]] = ()) -> Iterator[str]:
-    """Yields the credentials in a URL and in headers, in each form that they are sent in."""
-    if address.login and address.basic_auth:
-        user, password = address.login
-        yield from (password or user, address.basic_auth.removeprefix("Basic "))
+def credentials_in(
+    address: Address, headers: Iterable[tuple[str, str]] = ()
+) -> Iterator[Credential]:
+    """Yields the credentials in a URL and in headers."""
+    if address.login:
+        yield from credentials.in_login(*address.login)
     for parameter in address.query.split("&"):
         name, _, value = parameter.partition("=")
-        if value and _CREDENTIAL_NAME.search(unquote_plus(name)):
-            yield from (value, unquote_plus(value))
+        yield from credentials.in_parameter(name, value)
     for name, value in headers:
-        if value and _CREDENTIAL_NAME.search(name):
-            if name.lower() == "cookie":
-                yield from (cookie.split("=", 1)[-1] for cookie in value.split(";"))
-            else:
-                yield value.split(maxsplit=1)[-1]  # without a scheme such as "Bearer"
+        if value and credentials.is_secret_parameter(name):
+            yield from credentials.in_header(name, value)

@@ -1,6 +1,6 @@
 """The WebSocket transport: handshake, heartbeat and ending, for either library's framing."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Protocol, cast
 
@@ -87,7 +87,7 @@ class _WebSocketLink:
         await self._tcp.drain()
         self._inbox.raise_if_ended()
 
-    async def receive(self) -> list[str]:
+    async def receive(self) -> Sequence[str]:
         return await self._inbox.take(self._read)
 
     async def _read(self) -> None:
@@ -136,8 +136,8 @@ def _framing() -> Callable[[ByteStream, Callable[[str], None], int], Framing]:
 
 
 async def _open(endpoint: Endpoint) -> _WebSocketLink:
-    headers, redactor = await sign_in(endpoint)
-    inbox = Inbox(redactor)
+    headers, scrubber = await sign_in(endpoint)
+    inbox = Inbox(scrubber)
     with inbox.ending_on_failure():
         connection = await dial(endpoint)
         try:

@@ -103,9 +103,9 @@ def run_command(
         store = stack.enter_context(closing(MemoryStore() if no_store else open_store(place)))
         if not model and session_id:
             next(store.read(session_id), None)  # so that a mistyped id starts no new session
-        session = stack.enter_context(open_session(session_id, store=store, tools=tools, **options))
-        if model:  # given to `open_session`, it would clear the stored instructions and fields
-            session.configure(model=model)
+        session = stack.enter_context(
+            open_session(session_id, model=model or None, store=store, tools=tools, **options)
+        )
         if not no_store:
             flags = [word for path in tool_files for word in ("--tools", str(path))]
             flags += ["--api-key-env", api_key_env] if api_key_env else []

@@ -24,7 +24,7 @@ _PREVIEW_LENGTH = 200
 
 
 class LiveOutput:
-    """Streams to a terminal. A pipe cannot take text back, so it gets only finished responses."""
+    """Streams to a terminal, escaping what it would obey. A pipe gets finished responses, as is."""
 
     def __init__(self, out: TextIO) -> None:
         self._out = out
@@ -55,11 +55,15 @@ class LiveOutput:
         click.secho(one_line(text, keep_tabs=True), err=True, dim=dim or None)
 
     def _write(self, text: str) -> None:
-        if text:
-            self._mid_line = not text.endswith("\n")
+        if not text:
+            return
+        self._mid_line = not text.endswith("\n")
+        if self._streams:
             encoding = self._out.encoding or "utf-8"
             self._out.write(printable(text).encode(encoding, "backslashreplace").decode(encoding))
-            self._out.flush()
+        else:  # as bytes, so that neither the locale nor the platform's line ends alter it
+            self._out.buffer.write(text.encode(errors="backslashreplace"))
+        self._out.flush()
 
     def _end_line(self) -> None:
         if self._mid_line:

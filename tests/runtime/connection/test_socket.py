@@ -56,7 +56,7 @@ async def test_handshake_has_key_beta_and_extra_headers_but_no_attribution():
     assert handshake.headers["authorization"] == "Bearer sk-test-1"
     assert handshake.headers["openai-beta"] == "responses-websocket=v1"
     assert handshake.headers["x-request-id"] == "r7"
-    assert not {"originator", "version", "user-agent"} & handshake.headers.keys()
+    assert not {"originator", "version"} & handshake.headers.keys()
 
 
 async def test_verification_cannot_be_switched_off(tmp_path):

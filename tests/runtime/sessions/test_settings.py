@@ -44,13 +44,21 @@ async def test_a_stored_session_keeps_what_is_left_out():
         with pytest.raises(UsageError, match="in the chat dialect"):
             async with open_session("s", store=store, url=provider.url):
                 pass
-    kept, fresh = (request.body for request in provider.requests)
-    assert (kept["model"], kept["store"], kept["messages"][0]["role"]) == ("m", True, "system")
-    assert (fresh["model"], "store" in fresh, fresh["messages"][0]["role"]) == (
-        "other",
-        False,
-        "user",
-    )
+    for request, model in zip(provider.requests, ("m", "other"), strict=True):
+        body = request.body
+        assert (body["model"], body["store"], body["messages"][0]["role"]) == (
+            model,
+            True,
+            "system",
+        )
+
+
+async def test_a_transport_of_ones_own_keeps_the_stored_url():
+    store, url = MemoryStore(), "ws://127.0.0.1:1/v1/responses"
+    async with open_session("s", store=store, model="m", url=url):
+        pass
+    async with session_with(SimulatedProvider(), store=store) as session:
+        assert session.state.settings.url == url
 
 
 @pytest.mark.parametrize(

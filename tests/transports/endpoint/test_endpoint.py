@@ -40,11 +40,17 @@ def test_attribution_can_name_the_host_application():
 @pytest.mark.parametrize("host", ["gateway.test", "mine.openai.azure.com", "api.openai.com.test"])
 def test_other_hosts_get_no_attribution(host):
     headers = headers_of(f"wss://{host}/openai/v1/responses", api_key=KEY)
-    assert set(headers) == {"Host", "Authorization", "OpenAI-Beta"}
+    assert set(headers) == {"Host", "User-Agent", "Authorization", "OpenAI-Beta"}
+
+
+def test_every_host_is_told_the_user_agent():
+    assert headers_of(GATEWAY)["User-Agent"].startswith("turnfold/")
+    assert headers_of(GATEWAY, application="helper/2.1")["User-Agent"] == "helper/2.1"
 
 
 def test_extra_headers_are_added_and_replace_ours_in_any_case():
     extra = {"x-request-id": "17", "openai-beta": "other", "AUTHORIZATION": "Token t"}
+    extra["user-agent"] = "mine"
     assert headers_of(GATEWAY, api_key=KEY, headers=extra) == {"Host": "gateway.test", **extra}
 
 
@@ -60,7 +66,7 @@ def test_extra_headers_are_added_and_replace_ours_in_any_case():
     ],
 )
 def test_each_provider_gets_the_key_in_its_own_way(url, key, expected):
-    usual = {"Host", "Content-Type", "Accept", "Accept-Encoding"}
+    usual = {"Host", "User-Agent", "Content-Type", "Accept", "Accept-Encoding"}
     assert set(headers_of(url, api_key=key)) == usual | expected
 
 

@@ -44,7 +44,7 @@ async def test_a_request_carries_its_target_and_headers(serve, talk, scheme):
     assert head.target == "/v1/responses?name=%C3%A9%20x"
     assert head.headers["host"] == f"localhost:{server.port}"
     assert (head.headers["authorization"], head.headers["x-trace"]) == (f"Bearer {KEY}", "7")
-    assert "user-agent" not in head.headers
+    assert head.headers["user-agent"].startswith("turnfold/")
 
 
 @pytest.mark.parametrize("secure", [False, True])
@@ -72,9 +72,9 @@ async def test_a_refusal_survives_a_broken_or_endless_body(serve, talk, scheme, 
     assert (close.status, close.body) == (503, "x" * min(sent, MAX_BODY))
 
 
-async def test_a_success_of_the_wrong_kind_is_a_refusal(serve, talk, scheme):
+async def test_a_success_that_is_no_upgrade_is_a_refusal(serve, talk):
     raw = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}"
-    _, close = await talk(serve(replying(raw)).url(scheme))
+    _, close = await talk(serve(replying(raw)).url("ws"))
     assert (close.status, close.body) == (200, "{}")
 
 

@@ -55,6 +55,15 @@ def test_stdout_holds_only_true_text_and_stderr_the_rest():
         assert said in result.stderr
 
 
+def test_a_pipe_gets_the_models_text_exactly_in_any_locale(monkeypatch):
+    text = "name,town\r\nDana,\u2067\u05d7\u05d9\u05e4\u05d4\u2069\r\n\x0c\n"
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    with SimulatedProvider([Say(text)]) as provider:
+        command = ["turnfold", "run", "-m", "m", "--url", provider.url, "Go"]
+        done = subprocess.run([sys.executable, "-m", *command], capture_output=True)
+    assert done.stdout == text.encode()
+
+
 def test_a_tools_subprocess_stays_out_of_a_real_pipe():
     Path("tools.py").write_text("import os\ndef noisy(): os.system('echo noise')")
     with SimulatedProvider([Call("noisy"), Say("Done.")]) as provider:
@@ -64,14 +73,14 @@ def test_a_tools_subprocess_stays_out_of_a_real_pipe():
     assert "noise" in done.stderr
 
 
-def test_control_characters_are_spelled_out():
+def test_control_characters_are_spelled_out_on_stderr():
     nasty = "\x1b]0;x\x07\r\x9b\u202e"
     script = [Call("shout", {"text": nasty}), Say(nasty), Error("no", message=nasty + "\nforged")]
     with SimulatedProvider(script) as provider:
         results = [run(provider, "-t", "tools.py", "Go"), run(provider, "Go")]
-    assert results[0].stdout == "\\x1b]0;x\\x07\\r\\x9b\\u202e\n"
+    assert results[0].stdout == nasty + "\n"
     assert "\\nforged" in results[1].stderr
-    assert all(result.output.replace("\n", "").isprintable() for result in results)
+    assert all(result.stderr.replace("\n", "").isprintable() for result in results)
 
 
 @pytest.mark.parametrize("dialect", ["responses", "chat", "anthropic"])

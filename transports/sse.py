@@ -1,0 +1,116 @@
+"""Reads the body of an accepted HTTP request as frames: server-sent events, or one JSON text."""
+
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import suppress
+
+import httpx2
+
+from turnfold.engine.close import Close
+from turnfold.engine.history.jsontext import dump, parse
+from turnfold.transports.failures import MAX_BODY, read_start, too_large
+from turnfold.transports.protocol import LinkClosed
+
+# A byte order mark, blank lines and comments, which a server may send while a request is queued.
+_PREAMBLE = re.compile(rb"(?:\xef\xbb\xbf|\s|:[^\r\n]*+[\r\n])*+")
+_EVENT_START = re.compile(rb"(data|event|id|retry)?(:|[\r\n]|\Z)")
+_QUOTED_LENGTH = 300
+
+
+class Body:
+    """A response's body, whose kind is told by how it begins: servers often mislabel it.
+
+    `on_life` is called whenever bytes arrive, whether or not they make a frame.
+    """
+
+    def __init__(
+        self, chunks: AsyncIterator[bytes], status: int, limit: int, on_life: Callable[[], None]
+    ) -> None:
+        self._chunks = chunks
+        self._status = status
+        self._limit = limit
+        self._on_life = on_life
+        self._start = b""
+
+    async def frames(self, *, labelled_as_events: bool) -> AsyncGenerator[str]:
+        """Yields each frame. Raises `LinkClosed` if the body is too large or of another kind."""
+        await self._skip_preamble()
+        if self._start.startswith((b"{", b"[")):
+            yield await self._whole_json()
+            return
+        is_events = bool(_EVENT_START.match(self._start))
+        if not (is_events or labelled_as_events):
+            raise self._unreadable(await read_start(self._content()))
+        try:
+            async for event in _events(self._content(), self._limit):
+                is_events = True
+                if frame := _frame(event.event, event.data):
+                    yield frame
+        except httpx2.SSEError:
+            raise LinkClosed(too_large(self._limit)) from None
+        if not is_events:
+            raise self._unreadable(self._start)
+
+    async def _skip_preamble(self) -> None:
+        """Reads until `_start` has enough of the content to tell its kind."""
+        async for chunk in self._chunks:
+            self._on_life()
+            self._start = _PREAMBLE.sub(b"", self._start + chunk, 1)
+            if len(self._start) >= (MAX_BODY if self._start.startswith(b":") else len("retry:")):
+                return
+
+    async def _content(self) -> AsyncGenerator[bytes]:
+        yield self._start
+        async for chunk in self._chunks:
+            self._on_life()
+            if len(self._start) < MAX_BODY:
+                self._start += chunk
+            yield chunk
+
+    async def _whole_json(self) -> str:
+        data = bytearray()
+        async for chunk in self._content():
+            data += chunk
+            if len(data) > self._limit:
+                raise LinkClosed(too_large(self._limit))
+        text = data.decode(errors="replace").rstrip()
+        with suppress(ValueError):
+            parse(text)
+            return text
+        raise self._unreadable(self._start)
+
+    def _unreadable(self, start: bytes) -> LinkClosed:
+        quoted = " ".join(start[:MAX_BODY].decode(errors="replace").split())[:_QUOTED_LENGTH]
+        reason = f"the answer is neither an event stream nor JSON. It begins: {quoted}"
+        return LinkClosed(Close(reason=reason, status=self._status))
+
+
+def _events(body: AsyncIterator[bytes], limit: int) -> httpx2.EventSource:
+    async def terminated() -> AsyncGenerator[bytes]:
+        async for chunk in body:
+            yield chunk
+        yield b"\r\n"  # some servers leave out the last blank line
+
+    response = httpx2.Response(
+        200,
+        headers={"Content-Type": "text/event-stream"},
+        content=terminated(),
+        request=httpx2.Request("POST", "/"),
+    )
+    return httpx2.EventSource(response, max_event_size=limit + len("data: "))
+
+
+def _frame(name: str, data: str) -> str:
+    """Returns an event's data, with the event's name as its "type" if it would be lost."""
+    if name == "message" or (name != "error" and data.startswith('{"type"')):
+        return data
+    value = None
+    with suppress(ValueError):
+        value = parse(data)
+    if not isinstance(value, dict):
+        return dump({"type": name, "error": {"message": data}}) if name == "error" else data
+    kind = value.get("type")
+    if name == "error" and not (value.get("error") or str(kind).startswith(("error", "response."))):
+        # The data is the error itself, and any "type" in it is the error's own.
+        return f'{{"type":"error","error":{data}}}'
+    return data if kind else dump({**value, "type": name})
