@@ -157,6 +157,7 @@ async def test_an_unforeseen_error_is_not_reported_as_the_end_of_the_answer(serv
     def script(peer):
         peer.request()
         peer.start_events()
+        peer.chunk(b"data: 1\n\n")
 
     monkeypatch.setattr("turnfold.transports.sse._events", lambda *_: 1 / 0)
     closes = []

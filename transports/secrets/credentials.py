@@ -25,16 +25,18 @@ _INNOCENT_FIELD = re.compile(
 )
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
+# A header line, a member of a JSON object, or a token behind its scheme.
 _EMBEDDED = re.compile(
     r"""
-      ://(?P<login>[^/\s?#]+)@
-    | [?&#;](?P<parameter>[\w.%\[\]-]+)=(?P<argument>[^&#\s"'<>]+)
-    | \A(?P<header>[\w-]+)(?::\ ?|=)(?!//)(?P<line>(?:\w+\ )?[^\s&;]+)\Z
+      \A(?P<header>[\w-]+)(?::\ ?|=)(?!//)(?P<line>(?:\w+\ )?[^\s&;]+)\Z
     | "(?P<member>[\w-]+)":\ ?"(?P<string>[^"]+)"
     | \b(?P<signed>(?:Bearer|Basic)\ (?=[a-zA-Z]*[\d_=])[\w.~+/=-]{8,}|\ABearer\ \S+\Z)
     """,
     re.VERBOSE,
 )
+_LOGIN = re.compile(r"://([^/\s?#]+)@")
+_ASSIGNMENT = re.compile(r"[?&#;]([\w.%\[\]-]+)=")
+_ARGUMENT = re.compile(r"""[^&#\s"'<>]+""")
 _URL = re.compile(r"\w+://[^/\s]+(?P<path>/[^?#\s]*)\S*")
 _RANDOM = re.compile(r"[a-z\d]{16}|[a-f\d]{8}(-[a-f\d]{4}){3}", re.IGNORECASE)
 
@@ -103,12 +105,20 @@ def in_parameter(name: str, value: str) -> Iterator[Credential]:
 
 def in_text(text: str) -> Iterator[tuple[tuple[int, int], list[Credential]]]:
     """Yields each span of a text that holds credentials: in a URL, a header line or JSON."""
-    position = 0
-    while match := _EMBEDDED.search(text, position):
-        start, end = match.span(match.lastgroup or 0)
+    for match in _EMBEDDED.finditer(text):
         if found := list(_in_match(match)):
-            yield (start, end), found
-        position = end if found else start  # the value of an innocent name may be a URL
+            yield match.span(match.lastgroup or 0), found
+    for login in _LOGIN.finditer(text):
+        user, _, password = login[1].partition(":")
+        yield login.span(1), list(in_login(unquote(user), unquote(password)))
+    position = 0
+    while name := _ASSIGNMENT.search(text, position):
+        position = name.end()  # the value of an innocent parameter may be another URL
+        if is_secret_parameter(unquote_plus(name[1])) and (
+            value := _ARGUMENT.match(text, position)
+        ):
+            position = value.end()
+            yield value.span(), list(in_parameter(name[1], value[0]))
     if url := _URL.fullmatch(text):  # some MCP servers take their key as a part of the path
         for segment in re.compile("[^/]+").finditer(text, *url.span("path")):
             if any(_has_letters_and_digits(run[0]) for run in _RANDOM.finditer(segment[0])):
@@ -116,12 +126,7 @@ def in_text(text: str) -> Iterator[tuple[tuple[int, int], list[Credential]]]:
 
 
 def _in_match(match: re.Match[str]) -> Iterator[Credential]:
-    if match["login"]:
-        user, _, password = match["login"].partition(":")
-        yield from in_login(unquote(user), unquote(password))
-    elif match["parameter"]:
-        yield from in_parameter(match["parameter"], match["argument"])
-    elif match["signed"]:
+    if match["signed"]:
         yield from in_header("Authorization", match["signed"])
     elif is_secret_field(name := match["header"] or match["member"]):
         yield from in_header(name, match["line"] or match["string"])

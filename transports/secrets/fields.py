@@ -108,7 +108,8 @@ def _secret_in(text: str, path: tuple[str, ...], name: str, suspect: bool) -> Se
         return None
     kept, position = [], 0
     for (start, end), _ in embedded:
-        kept.append(text[position:start])
+        if start >= position:
+            kept.append(text[position:start])
         position = max(position, end)
     return Secret(path, text, placeholder.join([*kept, text[position:]]), tuple(credentials))
 

@@ -47,7 +47,7 @@ async def test_a_standalone_connection_scrubs_what_it_sent():
     async with open_connection(transport=provider.transport()) as connection:
         connection.subscribe(lambda event: (seen.append(event), answered.set()))
         await connection.send(
-            {"type": "response.create", "model": "m", "input": [], "tools": [MCP]}
+            {"type": "response.create", "model": "m", "input": "Go", "tools": [MCP]}
         )
         await answered.wait()
     assert provider.requests[0].body["tools"] == [MCP]

@@ -111,5 +111,8 @@ def test_ctrl_c_during_a_blocking_tool_leaves_a_session_that_continues(run):
 
 
 def test_control_characters_are_spelled_out_on_a_terminal(run):
-    with SimulatedProvider([Say("\x1b]0;x\x07\u202e")]) as provider, run(provider, "Go") as terminal:
+    with (
+        SimulatedProvider([Say("\x1b]0;x\x07\u202e")]) as provider,
+        run(provider, "Go") as terminal,
+    ):
         terminal.expect("\\x1b]0;x\\x07\\u202e")
