@@ -3,7 +3,8 @@
 from turnfold.connection import Connection as Connection
 from turnfold.connection import open_connection as open_connection
 from turnfold.driver.readers import Stream as Stream
-from turnfold.driver.tool_runner import current_call as current_call
+from turnfold.driver.tools.runner import RunningCall as RunningCall
+from turnfold.driver.tools.runner import current_call as current_call
 from turnfold.engine.dialects.errors import error_details as error_details
 from turnfold.engine.errors import FormatTooNew as FormatTooNew
 from turnfold.engine.errors import LogDamaged as LogDamaged

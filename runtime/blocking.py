@@ -12,6 +12,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from turnfold.driver.listeners import Listener
 from turnfold.driver.readers import Stream
+from turnfold.driver.tools import interrupts
 from turnfold.engine.errors import SessionClosed
 from turnfold.engine.policy.input import UserInput
 from turnfold.engine.state import Call, State
@@ -31,10 +32,22 @@ def _wait(portal: BlockingPortal, work: Callable[[], Awaitable[T]]) -> T:
     except RuntimeError as error:
         raise SessionClosed(f"the session cannot be used from here: {error}") from None
     try:
-        return future.result()
+        with interrupts.announcing():
+            return future.result()
     except BaseException:
         future.cancel()  # Ctrl-C cancels the turn
         raise
+
+
+@contextmanager
+def _entered(portal: BlockingPortal, manager: AbstractAsyncContextManager[T]) -> Iterator[T]:
+    """Enters an async context manager, and tells its session of Ctrl-C in the block or the exit."""
+    with (
+        interrupts.announcing(),
+        portal.wrap_async_context_manager(manager) as value,
+        interrupts.announcing(),
+    ):
+        yield value
 
 
 def _blocking(
@@ -105,9 +118,7 @@ class BlockingSession:
     @contextmanager
     def stream(self, input: UserInput | None = None, **options: bool) -> Iterator[BlockingStream]:
         """Like `Session.stream`."""
-        with self._portal.wrap_async_context_manager(
-            self._session.stream(input, **options)
-        ) as turn:
+        with _entered(self._portal, self._session.stream(input, **options)) as turn:
             yield BlockingStream(self._portal, turn)
 
 
@@ -118,8 +129,9 @@ def _on_a_thread(
     @wraps(open_async)
     def open_blocking(*arguments: P.args, **keywords: P.kwargs) -> Iterator[BlockingSession]:
         with (
+            interrupts.announcing(),  # after an interrupted exit, the portal waits for the session
             start_blocking_portal() as portal,
-            portal.wrap_async_context_manager(open_async(*arguments, **keywords)) as session,
+            _entered(portal, open_async(*arguments, **keywords)) as session,
         ):
             yield BlockingSession(portal, session)
 

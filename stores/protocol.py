@@ -20,7 +20,11 @@ class Snapshot:
 
 
 class Writer(Protocol):
-    """The only writer of a session. It owns the session until `close`, or its process ends."""
+    """The only writer of a session. It owns the session until `close`, or its process ends.
+
+    One that can lose the session in some other way may add a method `check_ownership()`, which
+    raises `StoreError` if it has. That is called twice a second while a tool runs.
+    """
 
     @property
     def set_aside(self) -> str | None:

@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 from attrs import Factory, define, evolve
 
-from turnfold.driver.tool_runner import current_call
+from turnfold.driver.tools.runner import current_call
 from turnfold.engine.errors import UsageError
 from turnfold.engine.results import Result
 from turnfold.engine.updates import CallFinished, Discard, ResponseFinished, TextDelta

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import methodcaller
 from typing import TypeVar
 
 import anyio
@@ -79,6 +80,14 @@ class Journal:
         """Stores `records`, which lead to `state`."""
         await self._call(self._append, records, state, sync)
         self._count_unwritten(-sum(map(len, records)))
+
+    def can_lose_ownership(self) -> bool:
+        """Says whether the session can be taken from this writer while its process lives."""
+        return hasattr(self._writer, "check_ownership")
+
+    async def check_ownership(self) -> None:
+        """Raises `StoreError` if that has happened."""
+        await self._call(methodcaller("check_ownership"), self._writer)
 
     async def close(self, records: Sequence[str], state: State, *, sync: bool) -> None:
         """Stores the last records, and gives up ownership whether that works or not."""

@@ -10,7 +10,6 @@ deltas, skip the outbox, and their events are appended a little later.
 """
 
 import math
-import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -23,6 +22,7 @@ import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 from turnfold.driver.backends import ToolTasks, current_backend
+from turnfold.driver.clock import Clock
 from turnfold.engine.commands import Action, Command, Record, Wake
 from turnfold.engine.errors import SessionClosed
 from turnfold.engine.events import DURABLE, Event, Stopped, Woke
@@ -55,7 +55,8 @@ class Driver(ABC, Generic[S]):
 
     def __init__(self, name: str = "", *, reproducible: bool = False) -> None:
         self._backend = current_backend()
-        self._clock_offset = 0.0 if reproducible else time.time() - self._backend.current_time()
+        self._clock = Clock(self._backend.current_time, reproducible=reproducible)
+        self._now = self._clock.now
         # Sessions that start together must not all write together, which would stall their streams.
         self._write_phase = crc32(name.encode(errors="replace")) / 2**32 * _WRITE_INTERVAL
         self._unwritten: list[Any] = []
@@ -88,6 +89,20 @@ class Driver(ABC, Generic[S]):
 
     async def _append(self, entries: Sequence[Any], state: S, *, sync: bool) -> None:
         """Stores these entries, which lead to `state`. By default there is no log."""
+
+    def _prepare(self, action: Action) -> None:
+        """Notes an action as soon as it is decided, before its intent is stored."""
+
+    def _must_watch_ownership(self) -> bool:
+        """Says whether work is going on that must stop if another writer takes the log."""
+        return False
+
+    async def _check_ownership(self) -> None:
+        """Raises if another writer may have the log."""
+
+    def _wind_down(self) -> bool:
+        """Prepares for the end, and says whether the log must stay open for work that goes on."""
+        return False
 
     def _abort(self, error: Exception) -> None:
         """Tells those who wait for updates that no more will come."""
@@ -177,13 +192,14 @@ class Driver(ABC, Generic[S]):
 
     def _step(self, fact: Event, now: float) -> _Effects:
         """Reduces a fact, and then each command's intent, until nothing is due."""
-        seq, updates = self.state.seq + 1, self._reduce(fact, now)
+        seq, updates = self.state.seq + 1, [*self._reduce(fact, now)]
         actions: list[Action] = []
         while (commands := self._decide(self.state)) and not isinstance(commands[0], Wake):
             for command in commands:
                 assert not isinstance(command, Wake)
-                updates = [*updates, *self._reduce(command.intent, now)]
+                updates += self._reduce(command.intent, now)
                 if not isinstance(command, Record):
+                    self._prepare(command)
                     actions.append(command)
         self._wake_at = commands[0].at if commands and isinstance(commands[0], Wake) else math.inf
         return _Effects(seq, self.state.seq if actions else self._last_durable, updates, actions)
@@ -205,7 +221,8 @@ class Driver(ABC, Generic[S]):
             self._write_by = now
         elif self._write_by == math.inf:
             self._write_by = now + _WRITE_INTERVAL - (now - self._write_phase) % _WRITE_INTERVAL
-        if self._outbox or min(self._wake_at, self._write_by) < self._asleep_until:
+        due = min(self._wake_at, self._write_by)
+        if self._outbox or self._stopping or due < self._asleep_until:
             self._has_work.set()
 
     async def _run(self) -> None:
@@ -221,6 +238,8 @@ class Driver(ABC, Generic[S]):
                         await self._work()
                     except Exception as error:
                         self.fail(error)
+                    finally:
+                        self._wind_down()  # leaving the tools' group waits for them
                     link_tasks.cancel_scope.cancel()
             except BaseExceptionGroup as group:
                 raise _first_error(group) from None
@@ -234,20 +253,20 @@ class Driver(ABC, Generic[S]):
         self._last_stored = self.state.seq
         self._changed.set()
         # If the last writer's clock was ahead of ours, every wait would be longer by that much.
-        self._clock_offset += max(self.state.at - self._now(), 0)
+        self._clock.advance_to(self.state.at)
         while not self._failure:
             # A deadline can be met by the loop's clock and, by rounding, just missed by ours.
             now = self._now() + 1e-6
             if self._outbox or self._write_by <= now:
                 await self._write()
-            elif self._stopping:
+            elif self._stopping and not self._wind_down():
                 return
             elif self._wake_at <= now:
                 self.submit(Woke(at=self._wake_at))
             else:
                 self._asleep_until = min(self._wake_at, self._write_by)
                 self._has_work = anyio.Event()
-                with anyio.CancelScope(deadline=self._asleep_until - self._clock_offset):
+                with anyio.CancelScope(deadline=self._clock.to_loop_time(self._asleep_until)):
                     await self._has_work.wait()
 
     async def _write(self) -> None:
@@ -256,11 +275,15 @@ class Driver(ABC, Generic[S]):
         try:
             if entries:
                 await self._append(entries, state, sync=self._last_durable > self._last_stored)
+            elif self._must_watch_ownership():
+                await self._check_ownership()
         except BaseException as error:
             self.fail(error if isinstance(error, Exception) else SessionClosed("interrupted"))
             raise
         self._last_stored = state.seq
         self._empty_outbox()
+        if self._must_watch_ownership():
+            self._schedule_work(self._now())
         self._changed.set()
 
     def _empty_outbox(self) -> None:
@@ -295,9 +318,6 @@ class Driver(ABC, Generic[S]):
         if self._changed.is_set():
             self._changed = anyio.Event()
         await self._changed.wait()
-
-    def _now(self) -> float:
-        return self._backend.current_time() + self._clock_offset
 
 
 def _first_error(error: BaseException) -> BaseException:

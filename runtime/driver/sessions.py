@@ -17,13 +17,12 @@ from turnfold.driver.listeners import Listener, notify
 from turnfold.driver.logs import log_event, logger
 from turnfold.driver.loop import Driver
 from turnfold.driver.readers import Reader
-from turnfold.driver.tool_runner import ToolRunner, running_call
+from turnfold.driver.tools.runner import ToolRunner, enclosing_keys
 from turnfold.engine import decisions, reducer
 from turnfold.engine.commands import Action, Dial, HangUp, RunTool, Send, StopTool
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Cancelled, Event, InputAdded, Received, RequestSent
 from turnfold.engine.state import State
-from turnfold.engine.transitions import calls
 from turnfold.engine.updates import Update
 from turnfold.options import Setup
 from turnfold.transports.secrets.fields import restore
@@ -59,8 +58,8 @@ class SessionDriver(Driver[State]):
 
         The turn is cancelled when its last reader leaves.
         """
-        state, caller = self.state, running_call.get()
-        if caller and any(call.key == caller.key for call in state.conversation.calls):
+        state, callers = self.state, enclosing_keys()
+        if callers and any(call.key in callers for call in state.conversation.calls):
             raise UsageError("a tool cannot wait for its own session's turn: return a result")
         queued = isinstance(event, InputAdded) and state.turn.status == "running"
         reader = Reader(state.seq + 1, queued=queued, keep_updates=keep_updates)
@@ -91,9 +90,7 @@ class SessionDriver(Driver[State]):
         self._links = Links(
             link_tasks, self.submit, self._receive, self.fail, lambda: self.setup.scrubber
         )
-        self._tools = ToolRunner(
-            tool_tasks, self.submit, lambda key: calls.is_running(self.state, key), self.stop
-        )
+        self._tools = ToolRunner(self.session_id, tool_tasks, self._clock, self.submit, self.stop)
         return await self._journal.load()
 
     async def _receive(self, attempt: int, frames: Sequence[str]) -> None:
@@ -106,6 +103,23 @@ class SessionDriver(Driver[State]):
             # Let frames queue in the network, but not for so long that the server seems silent.
             with anyio.move_on_after((self._wake_at - self._now()) / 2):
                 await self._flush()
+
+    def _prepare(self, action: Action) -> None:
+        match action:
+            case RunTool(call=call):
+                self._tools.expect(self.setup.tools[call.name], call.key)
+            case StopTool(intent):
+                self._tools.withdraw(intent.key)
+
+    def _must_watch_ownership(self) -> bool:
+        return self._tools.is_running and self._journal.can_lose_ownership()
+
+    async def _check_ownership(self) -> None:
+        await self._journal.check_ownership()
+
+    def _wind_down(self) -> bool:
+        self._tools.close()
+        return self._tools.has_threads
 
     def _perform(self, action: Action) -> None:
         match action:
@@ -141,6 +155,7 @@ class SessionDriver(Driver[State]):
         self._announce(entries)
 
     async def _close(self, entries: Sequence[Entry], *, sync: bool) -> None:
+        self._tools.release()
         try:
             await self._journal.close([record for record, _ in entries], self.state, sync=sync)
             self._announce(entries)

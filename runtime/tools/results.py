@@ -1,4 +1,4 @@
-"""Turns what a tool returns into a result for the model."""
+"""Turns what a tool returns or raises into a result for the model."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -26,9 +26,40 @@ def to_result(value: object) -> Result:
             return Result(f"The tool ran, but its {type(value).__name__} cannot be shown.")
 
 
+def error_result(message: str) -> Result:
+    """Returns a result that tells the model of an error."""
+    return Result(f"Error: {message}", is_error=True)
+
+
+def raised(error: BaseException) -> Result:
+    """Returns the result of a tool that raised `error`. A group is told by what it holds."""
+    return error_result("; ".join(f"{type(e).__name__}: {message_of(e)}" for e in leaves(error)))
+
+
+def leaves(error: BaseException) -> list[BaseException]:
+    """Returns the exceptions inside any groups, in order."""
+    found, stack = [], [error]
+    while stack:
+        if isinstance(error := stack.pop(), BaseExceptionGroup):
+            stack += reversed(error.exceptions)
+        else:
+            found.append(error)
+    return found
+
+
+def message_of(error: BaseException) -> str:
+    """Returns an exception's message, even if its `__str__` fails."""
+    try:
+        return f"{error}"
+    except BaseException:
+        return "(its message cannot be shown)"
+
+
 def _structured(value: Any) -> Result:
     if isinstance(value, Result):
         parts = tuple(plain(value.parts, "the result"))
+        if not all(isinstance(part, dict) for part in parts):
+            raise TypeError("a result's parts must be dicts")
         return _mixed([str(value.text), *value.images], bool(value.is_error), parts)
     if type(value).__name__ == "CallToolResult":  # MCP's, known by name so as not to import it
         data = value.model_dump(mode="json", by_alias=True)

@@ -106,6 +106,10 @@ class _PostgresWriter(SqlWriter):
         self._execute(_DELETE, session=self._id)
         return self._last > 0
 
+    def check_ownership(self) -> None:
+        """Raises `StoreError` if the connection that holds the lock is lost."""
+        self._execute("SELECT 1")
+
     def _start(self) -> tuple[int, int]:
         for wait in _WAITS_FOR_LOCK:
             if wait:

@@ -37,6 +37,9 @@ class Backend(Protocol):
     def current_time(self) -> float:
         """Reads the event loop's clock. Unlike anyio's, this works in a callback with no task."""
 
+    def threadsafe_caller(self) -> Callable[[Callable[[], None]], None]:
+        """Returns a function with which any thread or signal handler has this loop call another."""
+
     async def run_in_thread(self, work: Callable[[], T], /) -> T:
         """Runs `work` in a thread. A cancellation waits until it has ended."""
 

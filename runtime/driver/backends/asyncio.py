@@ -7,6 +7,7 @@ cancel that too, so tools run in plain asyncio tasks.
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import anyio
@@ -19,15 +20,19 @@ def current_time() -> float:
     return asyncio.get_running_loop().time()
 
 
+def threadsafe_caller() -> Callable[..., None]:
+    return partial(_call_soon, asyncio.get_running_loop())
+
+
+def _call_soon(loop: asyncio.AbstractEventLoop, *call: Any) -> None:
+    with suppress(RuntimeError):  # the loop has been closed, so nobody is waiting
+        loop.call_soon_threadsafe(*call)
+
+
 async def run_in_thread(work: Callable[[], object]) -> Any:
     ended = _UncancellableFuture()
-
-    def resume(outcome: object) -> None:
-        with suppress(RuntimeError):  # the loop has been closed, so nobody is waiting
-            ended.get_loop().call_soon_threadsafe(ended.set_result, outcome)
-
     # trio's thread cache needs no trio loop. asyncio's own refuses work once the main thread ends.
-    start_thread_soon(work, resume)
+    start_thread_soon(work, partial(_call_soon, ended.get_loop(), ended.set_result))
     return (await ended).unwrap()
 
 

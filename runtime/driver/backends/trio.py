@@ -1,7 +1,7 @@
 """The backend for trio."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,16 @@ import trio
 from turnfold.driver.backends import ToolScope, ToolTasks
 
 current_time = trio.current_time
+
+
+def threadsafe_caller() -> Callable[[Callable[[], None]], None]:
+    token = trio.lowlevel.current_trio_token()
+
+    def call_soon(callback: Callable[[], None]) -> None:
+        with suppress(trio.RunFinishedError):
+            token.run_sync_soon(callback)
+
+    return call_soon
 
 
 async def run_in_thread(work: Callable[[], object]) -> Any:

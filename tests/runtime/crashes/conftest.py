@@ -20,13 +20,13 @@ def store(request, tmp_path):
 
 @pytest.fixture
 def start_host():
-    """Starts host.py. Whatever is still running when the test ends is killed."""
+    """Starts a host program. Whatever is still running when the test ends is killed."""
     with ExitStack() as stack:
 
-        def start(runtime, url, store, mode="run"):
+        def start(runtime, url, store, mode="run", program="host.py"):
             command = [
                 sys.executable,
-                Path(__file__).with_name("host.py"),
+                Path(__file__).with_name(program),
                 runtime,
                 url,
                 store,

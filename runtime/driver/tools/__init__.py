@@ -1,0 +1,1 @@
+"""Runs tools: each in a task, and a plain function also in a thread."""
