@@ -4,7 +4,12 @@ The same driver runs on an event loop in a thread of its own.
 """
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    ExitStack,
+    contextmanager,
+)
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -37,17 +42,6 @@ def _wait(portal: BlockingPortal, work: Callable[[], Awaitable[T]]) -> T:
     except BaseException:
         future.cancel()  # Ctrl-C cancels the turn
         raise
-
-
-@contextmanager
-def _entered(portal: BlockingPortal, manager: AbstractAsyncContextManager[T]) -> Iterator[T]:
-    """Enters an async context manager, and tells its session of Ctrl-C in the block or the exit."""
-    with (
-        interrupts.announcing(),
-        portal.wrap_async_context_manager(manager) as value,
-        interrupts.announcing(),
-    ):
-        yield value
 
 
 def _blocking(
@@ -118,7 +112,8 @@ class BlockingSession:
     @contextmanager
     def stream(self, input: UserInput | None = None, **options: bool) -> Iterator[BlockingStream]:
         """Like `Session.stream`."""
-        with _entered(self._portal, self._session.stream(input, **options)) as turn:
+        stream = self._session.stream(input, **options)
+        with interrupts.announcing(), self._portal.wrap_async_context_manager(stream) as turn:
             yield BlockingStream(self._portal, turn)
 
 
@@ -129,11 +124,16 @@ def _on_a_thread(
     @wraps(open_async)
     def open_blocking(*arguments: P.args, **keywords: P.kwargs) -> Iterator[BlockingSession]:
         with (
-            interrupts.announcing(),  # after an interrupted exit, the portal waits for the session
+            ExitStack() as closing,
             start_blocking_portal() as portal,
-            _entered(portal, open_async(*arguments, **keywords)) as session,
+            portal.wrap_async_context_manager(open_async(*arguments, **keywords)) as session,
         ):
-            yield BlockingSession(portal, session)
+            try:
+                with interrupts.announcing():
+                    yield BlockingSession(portal, session)
+            finally:
+                # The portal waits for a closing session even after Ctrl-C, and so would hide it.
+                closing.enter_context(interrupts.relaying())
 
     return open_blocking
 

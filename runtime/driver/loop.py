@@ -19,6 +19,7 @@ from zlib import crc32
 
 import anyio
 import anyio.lowlevel
+import trio
 from anyio.abc import TaskGroup
 
 from turnfold.driver.backends import ToolTasks, current_backend
@@ -225,6 +226,7 @@ class Driver(ABC, Generic[S]):
         if self._outbox or self._stopping or due < self._asleep_until:
             self._has_work.set()
 
+    @trio.lowlevel.enable_ki_protection  # Ctrl-C goes to the program's task, and not into an append
     async def _run(self) -> None:
         # Shielded, and a task of its own: no caller's cancellation may cut an append short.
         with anyio.CancelScope(shield=True):

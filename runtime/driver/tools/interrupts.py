@@ -49,6 +49,19 @@ def unsubscribe(callback: Callable[[], None]) -> None:
 
 
 @contextmanager
+def relaying() -> Iterator[None]:
+    """Listens to the signal during the block, on behalf of event loops in other threads."""
+
+    def ignore() -> None: ...
+
+    subscribe(ignore)
+    try:
+        yield
+    finally:
+        unsubscribe(ignore)
+
+
+@contextmanager
 def announcing() -> Iterator[None]:
     """Announces a `KeyboardInterrupt` that leaves the block, once however many blocks it leaves."""
     try:

@@ -232,7 +232,9 @@ async def test_more_sub_agents_than_any_pool_has_threads(blocks, tmp_path):
     async def parent():
         provider = SimulatedProvider([Call("delegate"), Say("Done.")])
         tools = [tool(plain if blocks else awaiting, name="delegate")]
-        async with open_session(**options() | {"transport": provider.transport(), "tools": tools}) as s:
+        async with open_session(
+            **options() | {"transport": provider.transport(), "tools": tools}
+        ) as s:
             await s.send("Go")
         assert outputs(provider) == ["null"]
 
