@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from turnfold.engine import events, pairing
 from turnfold.engine.dialects import dialect_named
+from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Event
 from turnfold.engine.history.items import Item
@@ -120,7 +121,7 @@ def compact(state: State, replacement: str | Iterable[object]) -> events.Compact
 def _configuring(state: State, settings: Settings) -> list[Event]:
     for name in _OURS.keys() & settings.fields.keys():
         raise UsageError(f"the request field {name!r} cannot be set: {_OURS[name]}")
-    names = [tool.name for tool in settings.tools]
+    names = [wire_name(tool.name) for tool in settings.tools]
     if repeated := {name for name in names if names.count(name) > 1}:
         raise UsageError(f"two tools are named {min(repeated)!r}: rename one with tool(name=...)")
     if not isinstance(settings.model, str) or not isinstance(settings.instructions, str | None):

@@ -51,4 +51,5 @@ from turnfold.stores.transcripts import load_transcript as load_transcript
 from turnfold.tools.definitions import Tool as Tool
 from turnfold.tools.definitions import external_tool as external_tool
 from turnfold.tools.definitions import tool as tool
+from turnfold.tools.mcp import mcp_tools as mcp_tools
 from turnfold.transports import Tls as Tls

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
+from turnfold.engine.dialects.schemas import OPENAI, SchemaRules
 from turnfold.engine.dialects.signals import Assembled, Signal
 from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item
@@ -43,6 +44,7 @@ class Dialect(ABC):
     """A header in which some servers expect the key, in place of `Authorization`."""
     socket: ClassVar[Socket | None] = None
     history_field: ClassVar[str] = "messages"
+    schema_rules: ClassVar[SchemaRules] = OPENAI
 
     essential: ClassVar[re.Pattern[str]]
     """Matches a frame without which the response has a hole or no end, even if it is malformed."""

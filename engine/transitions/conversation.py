@@ -7,6 +7,7 @@ from attrs import evolve
 
 from turnfold.engine import pairing
 from turnfold.engine.dialects import dialect_named
+from turnfold.engine.dialects.names import own_name
 from turnfold.engine.history.items import History, Item
 from turnfold.engine.results import APPROVAL, Result, ToolCall
 from turnfold.engine.settings import Gate, Settings
@@ -26,6 +27,7 @@ def open_calls(state: State, requests: Sequence[ToolCall]) -> tuple[Call, ...]:
     """Calls for the response that is finishing now, keyed by its event and their position."""
     conversation = state.conversation
     prefix = f"{conversation.uid}-{state.seq}-{conversation.responses}"
+    requests = [evolve(call, name=own_name(call.name, state.settings)) for call in requests]
     return tuple(
         Call(f"{prefix}-{position}", request, gate=gate_for(request, state.settings))
         for position, request in enumerate(requests)

@@ -1,6 +1,5 @@
 """Tools: the host's functions, and how the model sees them."""
 
-import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypedDict, Unpack, overload
@@ -13,7 +12,7 @@ from turnfold.engine.settings import Gate, ToolSpec
 
 Function = Callable[..., Any]
 
-_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+_MAX_NAME = 256  # MCP's 128, and room for a prefix
 
 
 @frozen
@@ -30,8 +29,12 @@ class Tool:
 
     @name.validator
     def _check_name(self, _: object, name: str) -> None:
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
-            raise UsageError(f"{name!r} cannot name a tool: give a name with tool(name=...)")
+        is_text = isinstance(name, str) and name.isprintable() and name.strip()
+        if not is_text or len(name) > _MAX_NAME or name == "<lambda>":
+            raise UsageError(
+                f"{name!r:.80} cannot name a tool: give tool(name=...) "
+                f"1 to {_MAX_NAME} printable characters"
+            )
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """Calls the function itself."""
@@ -55,19 +58,26 @@ class PreparedTool:
     """Turns the model's arguments into a call. Raises `ValueError` if they do not fit."""
 
 
-class _Options(TypedDict, total=False):
-    name: str | None
-    description: str | None
-    parameters: Mapping[str, Any] | None
+class CallOptions(TypedDict, total=False):
+    """The options of `tool` that say how its calls are run."""
+
     idempotent: bool
     timeout: float | None
     needs_approval: bool
 
 
+class ToolOptions(CallOptions, total=False):
+    """All the options of `tool`."""
+
+    name: str | None
+    description: str | None
+    parameters: Mapping[str, Any] | None
+
+
 @overload
-def tool(function: Function, /, **options: Unpack[_Options]) -> Tool: ...
+def tool(function: Function, /, **options: Unpack[ToolOptions]) -> Tool: ...
 @overload
-def tool(**options: Unpack[_Options]) -> Callable[[Function], Tool]: ...
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Function], Tool]: ...
 def tool(
     function: Function | None = None,
     /,

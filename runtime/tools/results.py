@@ -1,13 +1,14 @@
 """Turns what a tool returns or raises into a result for the model."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 
 from turnfold.engine.history.jsontext import plain
 from turnfold.engine.results import Image, Result
+from turnfold.tools.mcp_content import pieces_of
 
 
 def to_result(value: object) -> Result:
@@ -63,8 +64,7 @@ def _structured(value: Any) -> Result:
         return _mixed([str(value.text), *value.images], bool(value.is_error), parts)
     if type(value).__name__ == "CallToolResult":  # MCP's, known by name so as not to import it
         data = value.model_dump(mode="json", by_alias=True)
-        pieces = [_from_mcp(block) for block in data["content"]] or [data["structuredContent"]]
-        return _mixed(pieces, bool(data.get("isError")))
+        return _mixed(pieces_of(data), bool(data.get("isError")))
     pieces = list(value) if isinstance(value, (list, tuple)) else [value]
     if any(isinstance(piece, Image) for piece in pieces):
         return _mixed(pieces)
@@ -75,12 +75,6 @@ def _mixed(pieces: Sequence[object], is_error: bool = False, parts: Any = ()) ->
     images = [piece for piece in pieces if isinstance(piece, Image)]
     texts = (p if isinstance(p, str) else _json(p) for p in pieces if not isinstance(p, Image))
     return Result("\n".join(texts), is_error, tuple(images), parts)
-
-
-def _from_mcp(block: Mapping[str, Any]) -> object:
-    if block["type"] == "image":
-        return Image(block["mimeType"], block["data"])
-    return block["text"] if block["type"] == "text" else block
 
 
 def _json(value: object) -> str:

@@ -129,14 +129,13 @@ def _field(parameter: Parameter, description: str | None) -> object:
 
 @lru_cache(maxsize=256)
 def output_shape(kind: type) -> Shape:
-    """Returns the shape of a structured reply, in the strict form that providers enforce."""
+    """Returns the shape of a structured reply. Each dialect makes its own strict form of it."""
     try:
         shape = _shape(kind)
     except PydanticUserError as error:
         raise UsageError(f"output is not a type that JSON can describe: {error}") from None
     if shape.schema.get("type") != "object":
         raise UsageError("output must be a pydantic model, a dataclass or a TypedDict")
-    _make_strict(shape.schema)
     return shape
 
 
@@ -147,18 +146,6 @@ def _shape(kind: Any) -> Shape:
         schema |= schema["$defs"][reference.rpartition("/")[2]]
     schema.pop("title", None)
     return Shape(schema, adapter)
-
-
-def _make_strict(schema: Item) -> None:
-    schema.pop("default", None)
-    if "properties" in schema:
-        schema.update(required=list(schema["properties"]), additionalProperties=False)
-    nested = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
-    for keyword in ("anyOf", "oneOf", "allOf", "prefixItems"):
-        nested += schema.get(keyword, ())
-    for child in (*nested, schema.get("items")):
-        if isinstance(child, dict):
-            _make_strict(child)
 
 
 def _hashable(value: object) -> bool:

@@ -8,7 +8,12 @@ from turnfold.engine.dialects.signals import Mark
 from turnfold.engine.pairing import ToolCall
 from turnfold.engine.results import Image, Result
 
-SCHEMA = {"type": "object", "required": ["n"]}
+SCHEMA = {
+    "type": "object",
+    "properties": {"n": {"type": "integer"}},
+    "required": ["n"],
+    "additionalProperties": False,
+}
 HOSTED = {"type": "web_search"}
 FULL = {
     "instructions": "Be brief.",

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from turnfold.engine.dialects.anthropic import frames, pairing
+from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.dialects.protocol import Dialect
+from turnfold.engine.dialects.schemas import ANTHROPIC, strictest
 from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item
 from turnfold.engine.results import Image
@@ -23,6 +25,7 @@ class Anthropic(Dialect):
     # Compatible servers know this version, and the later one rejects `temperature`.
     headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2023-06-01"}
     key_header = "x-api-key"
+    schema_rules = ANTHROPIC
 
     essential = re.compile('"(content_block_(start|delta)|message_(start|delta|stop))"')
     error_codes: ClassVar[Mapping[Remedy, str]] = {
@@ -44,10 +47,11 @@ class Anthropic(Dialect):
 
     def default_fields(self, settings: Settings, route: Route) -> Item:
         functions = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            {"name": wire_name(tool.name), "description": tool.description, "input_schema": tool.parameters}
             for tool in settings.tools
         ]
-        schema = settings.output_schema
+        if schema := settings.output_schema:
+            schema = strictest(schema, self.schema_rules)["schema"]
         return {
             "model": settings.model,
             "stream": True,

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from turnfold.engine.dialects.chat import frames, pairing
+from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.dialects.protocol import Dialect
+from turnfold.engine.dialects.schemas import strictest
 from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item
 from turnfold.engine.results import Image, Result, ToolCall
@@ -35,7 +37,7 @@ class Chat(Dialect):
             {
                 "type": "function",
                 "function": {
-                    "name": tool.name,
+                    "name": wire_name(tool.name),
                     "description": tool.description,
                     "parameters": tool.parameters,
                 },
@@ -43,7 +45,7 @@ class Chat(Dialect):
             for tool in settings.tools
         ]
         schema, instructions = settings.output_schema, settings.instructions
-        output = {"name": "output", "schema": schema, "strict": True}
+        output = schema and {"name": "output", **strictest(schema, self.schema_rules)}
         return {
             "model": settings.model,
             "stream": True,

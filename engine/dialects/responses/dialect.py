@@ -4,7 +4,9 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
+from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.dialects.protocol import Dialect
+from turnfold.engine.dialects.schemas import strictest
 from turnfold.engine.dialects.responses import frames, pairing
 from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item
@@ -68,7 +70,7 @@ class Responses(Dialect):
         functions = [
             {
                 "type": "function",
-                "name": tool.name,
+                "name": wire_name(tool.name),
                 "description": tool.description,
                 "parameters": tool.parameters,
                 "strict": False,
@@ -76,14 +78,14 @@ class Responses(Dialect):
             for tool in settings.tools
         ]
         schema = settings.output_schema
-        output = {"type": "json_schema", "name": "output", "schema": schema, "strict": True}
+        output = schema and {"name": "output", **strictest(schema, self.schema_rules)}
         return {
             **({"type": "response.create"} if route == "websocket" else {"stream": True}),
             "model": settings.model,
             "store": False,
             "instructions": settings.instructions,
             "tools": [*functions, *settings.hosted_tools] or None,
-            "text": schema and {"format": output},
+            "text": output and {"format": {"type": "json_schema", **output}},
         }
 
     def wrote(self, request: Item) -> bool:

@@ -103,6 +103,7 @@ def test_ctrl_c_during_a_blocking_tool_leaves_a_session_that_continues(run):
         with run(provider, "Go") as terminal:
             terminal.interrupt_at("hanging")
             terminal.expect("To continue")
+            terminal.interrupt_at("Ctrl-C again abandons it")
             assert terminal.process.wait(15) == 130
         with run(provider) as terminal:
             terminal.expect("Carried on.")
