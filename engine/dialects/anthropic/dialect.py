@@ -47,7 +47,11 @@ class Anthropic(Dialect):
 
     def default_fields(self, settings: Settings, route: Route) -> Item:
         functions = [
-            {"name": wire_name(tool.name), "description": tool.description, "input_schema": tool.parameters}
+            {
+                "name": wire_name(tool.name),
+                "description": tool.description,
+                "input_schema": tool.parameters,
+            }
             for tool in settings.tools
         ]
         if schema := settings.output_schema:

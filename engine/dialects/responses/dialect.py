@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.dialects.protocol import Dialect
-from turnfold.engine.dialects.schemas import strictest
 from turnfold.engine.dialects.responses import frames, pairing
+from turnfold.engine.dialects.schemas import strictest
 from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import sendable

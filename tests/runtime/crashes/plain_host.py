@@ -17,7 +17,7 @@ began = threading.Event()
 
 def step(n: int) -> str:
     """Do step n."""
-    os.write(1, b"began\n")
+    os.write(2, b"began\n")
     began.set()
     os.read(0, 1)
     return f"did {n}"
@@ -48,7 +48,7 @@ def main_blocking():
 
 def say_when_stopped(event, state):
     if state.connection.stopped:
-        os.write(1, b"closing\n")
+        os.write(2, b"closing\n")
 
 
 def main_cli():

@@ -21,7 +21,7 @@ def interrupted(request, start_host, tmp_path):
     runtime, mode = request.param
     with SimulatedProvider(two_steps) as provider:
         host = start_host(runtime, provider.url, tmp_path, mode, program="plain_host.py")
-        assert any(("closing" if mode == "leave" else "began") in line for line in host.stdout)
+        assert any(("closing" if mode == "leave" else "began") in line for line in host.stderr)
         host.send_signal(signal.SIGINT)
         assert any("waiting for tool 'step'" in line for line in host.stderr)
         yield host

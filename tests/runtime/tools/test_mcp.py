@@ -55,7 +55,7 @@ async def test_a_server_in_another_process():
 
 def serving(result=None, following=lambda page: page + 1 if page < 2 else None):
     async def list_tools(context, params):
-        page = int(params and params.cursor or 0)
+        page = int((params and params.cursor) or 0)
         listed = types.Tool(name=f"t{page}", input_schema={"type": "object"})
         cursor = following(page)
         return types.ListToolsResult(tools=[listed], next_cursor=cursor and str(cursor))
