@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +97,8 @@ def run_command(
     prompt = None if interactive else _prompt(prompt, required=not session_id)
     place = _default_store() if store_spec is None else store_spec
 
-    with ExitStack() as stack:
+    status = Exit.INTERRUPTED
+    with suppress(KeyboardInterrupt), ExitStack() as stack:  # as when closing waits for a tool
         output = stack.enter_context(live_output())
         tools = [tool for path in tool_files for tool in load_tools(path)]
         store = stack.enter_context(closing(MemoryStore() if no_store else open_store(place)))
