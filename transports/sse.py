@@ -44,7 +44,7 @@ class Body:
         try:
             async for event in _events(self._content(), self._limit):
                 is_events = True
-                if frame := _frame(event.event, event.data):
+                if frame := frame_of(event.event, event.data):
                     yield frame
         except httpx2.SSEError:
             raise LinkClosed(too_large(self._limit)) from None
@@ -100,7 +100,7 @@ def _events(body: AsyncIterator[bytes], limit: int) -> httpx2.EventSource:
     return httpx2.EventSource(response, max_event_size=limit + len("data: "))
 
 
-def _frame(name: str, data: str) -> str:
+def frame_of(name: str, data: str) -> str:
     """Returns an event's data, with the event's name as its "type" if it would be lost."""
     if name == "message" or (name != "error" and data.startswith('{"type"')):
         return data

@@ -37,7 +37,8 @@ class Client:
         events = []
         while not events or events[-1].get("type") not in until:
             try:
-                self.frames = self.frames or list(await self.link.receive())
+                while not self.frames:
+                    self.frames = list(await self.link.receive())
             except LinkClosed as closed:
                 self.close = closed.close
                 break

@@ -14,9 +14,10 @@ from turnfold.engine.settings import DialectName, Route
 from turnfold.testing.dialects import APIS
 from turnfold.testing.faults import DeadPeer, Drop, Refuse, Stall
 from turnfold.testing.request import Handshake
-from turnfold.testing.server.responder import Responder
+from turnfold.testing.server.responder import END_OF_BODY, Responder
 from turnfold.testing.server.state import ProviderState
 from turnfold.transports.protocol import LinkClosed
+from turnfold.transports.sse import frame_of
 
 
 class MemoryTransport:
@@ -64,6 +65,7 @@ class _MemoryLink:
         self._pong_timeout = pong_timeout
         self._found_dead_at = math.inf
         self._frames: list[str] = []
+        self._alive = False
         self._sleep: anyio.CancelScope | None = None
         self._thread = threading.get_ident()
         self._token = anyio.lowlevel.current_token()
@@ -80,8 +82,8 @@ class _MemoryLink:
         await anyio.lowlevel.checkpoint()
         while True:
             self._poll(now := anyio.current_time())
-            if self._frames:
-                frames, self._frames = self._frames, []
+            if self._frames or self._alive:
+                frames, self._frames, self._alive = self._frames, [], False
                 return frames
             if isinstance(ending := self.responder.ending, Drop | Refuse):
                 raise LinkClosed(_as_close(ending))
@@ -92,10 +94,19 @@ class _MemoryLink:
                 await anyio.sleep_forever()
 
     def _poll(self, now: float) -> None:
-        for data, _, field in self.responder.poll(now):
-            if field != "data" and self.responder.via.route == "http":
-                continue  # as a reader of server-sent events does
-            self._frames.append(data if isinstance(data, str) else data.decode(errors="replace"))
+        # Over HTTP, a session gets what `HttpTransport` would make of the same response.
+        http = self.responder.via.route == "http"
+        for data, event, field in self.responder.poll(now):
+            text = data if isinstance(data, str) else data.decode(errors="replace")
+            self._alive = True
+            if not http:
+                self._frames.append(text)
+            elif field == "data":
+                self._frames.append(frame_of(event or "message", text))
+        match self.responder.ending:
+            case Refuse(status=200, body=body) if body.startswith(("{", "[")):
+                self._frames.append(body)
+                self.responder.ending = END_OF_BODY
         if isinstance(self.responder.ending, DeadPeer):
             self._found_dead_at = min(self._found_dead_at, now + self._pong_timeout)
 

@@ -177,3 +177,22 @@ async def test_a_proxy_that_never_answers_a_steer():
         assert not [kind for kind in kinds(await client.read()) if "steer" in kind]
         await client.ask(previous_response_id=target)
     assert [request.user_texts for request in provider.requests] == [["Go"], ["Go", "Go"]]
+
+
+@pytest.mark.trio
+async def test_memory_carries_what_http_does(rig_for):
+    named = Error(None, status=503, message="Busy", shape="event", at="created")
+    rig = rig_for([Say("Hi")], faults=[named, PlainJson()])
+    got, _ = await rig.post("chat", body_for("chat"))
+    assert got[-1] == {"type": "error", "error": FIELDS}
+    [whole], close = await rig.post("chat", body_for("chat"))
+    assert (whole["choices"][0]["message"]["content"], close.code) == ("Hi", 1000)
+
+
+@pytest.mark.trio
+async def test_a_comment_is_an_empty_batch_in_memory(autojump_clock):
+    provider = SimulatedProvider(faults=[KeepAlive(every=5)])
+    async with provider.transport("chat").connect() as link:
+        await link.send(json.dumps(body_for("chat")))
+        assert [list(await link.receive()) for _ in range(3)] == [[]] * 3
+    assert trio.current_time() == 10

@@ -114,8 +114,8 @@ async def test_required_fields():
 
 async def own_output(dialect):
     provider = SimulatedProvider([Call("f", reasoning="Hm, well.")])
-    _, close = await post(provider.transport(dialect, "http"), body_for(dialect, stream=False))
-    return json.loads(close.body)
+    [whole], _ = await post(provider.transport(dialect, "http"), body_for(dialect, stream=False))
+    return whole
 
 
 async def test_reasoning_must_come_back_intact():
