@@ -7,8 +7,10 @@ from turnfold.engine.dialects import dialect_named
 from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Event
+from turnfold.engine.history.edits import edit_between
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import plain
+from turnfold.engine.policy.calls import awaited, new_calls, pending
 from turnfold.engine.policy.input import UserInput, to_messages
 from turnfold.engine.results import APPROVAL, Result
 from turnfold.engine.settings import DialectName, Gate, Settings
@@ -43,8 +45,18 @@ def opening(
         )
     opened = [first, *_configuring(state, settings)]
     if pristine and history is not None and (items := _repaired(history, settings.dialect)):
-        opened.append(events.Imported(items))
+        opened.append(imported(state, settings, items, uid))
     return opened
+
+
+def imported(
+    state: State, settings: Settings, items: tuple[Item, ...], uid: str
+) -> events.Imported:
+    """Returns the event that starts a session from a sound history, with its open calls."""
+    prefix = f"{state.conversation.uid or uid}-{state.seq}-imported"
+    calls = tuple(new_calls(pairing.pending_calls(items, settings.dialect), settings, prefix))
+    awaits_reply = bool(items) and dialect_named(settings.dialect).awaits_reply(items[-1])
+    return events.Imported(items, calls, reply_due=bool(calls) or awaits_reply)
 
 
 def configure(state: State, settings: Settings) -> list[Event]:
@@ -95,9 +107,7 @@ def supply(state: State, key: str, result: Result) -> events.ToolFinished:
     if call and call.request.kind == APPROVAL:
         raise UsageError(f"call {key!r} takes no result: approve() or deny() it")
     is_open = call is not None and not (call.result or call.executing)
-    if not is_open and not any(
-        late_calls.key == key for late_calls in state.conversation.late_calls
-    ):
+    if not is_open and not any(late.key == key for late in state.conversation.late_calls):
         raise UsageError(f"call {key!r} does not wait for a result{_waiting(state)}")
     return events.ToolFinished(key, result)
 
@@ -115,7 +125,7 @@ def compact(state: State, replacement: str | Iterable[object]) -> events.Compact
     items = _repaired(replacement, dialect)
     if not items or pairing.pending_calls(items, dialect):
         raise UsageError("a compacted history must hold something, and no unanswered call")
-    return events.Compacted(items)
+    return events.Compacted(edit_between(state.history, items))
 
 
 def _configuring(state: State, settings: Settings) -> list[Event]:
@@ -148,7 +158,7 @@ def _require_tools(state: State) -> None:
     """Refuses a writer that lacks a tool, which would use up a call that another could run."""
     for call in state.conversation.calls:
         due = call.status == "pending" and not call.skip_reason
-        if due and not (tool_calls.awaited(call, state.settings) or state.settings.tool(call.name)):
+        if due and not (awaited(call, state.settings) or state.settings.tool(call.name)):
             raise UsageError(
                 f"the unfinished turn has to run {call.name!r}: pass that tool to open_session, "
                 f"or supply() the result of call {call.key!r}"
@@ -157,10 +167,10 @@ def _require_tools(state: State) -> None:
 
 def _require_gate(state: State, key: str, *gates: Gate) -> None:
     call = tool_calls.find(state, key)
-    if call is None or tool_calls.awaited(call, state.settings) not in gates:
+    if call is None or awaited(call, state.settings) not in gates:
         raise UsageError(f"call {key!r} does not wait for {' or '.join(gates)}{_waiting(state)}")
 
 
 def _waiting(state: State) -> str:
-    calls = tool_calls.pending(state)
+    calls = pending(state)
     return "".join(f"; {call.key!r} ({call.name}) waits for {call.gate}" for call in calls)

@@ -6,6 +6,7 @@ from attrs import field, frozen
 
 from turnfold.engine.events import (
     CallClosed,
+    Conclusion,
     Dialing,
     HungUp,
     RequestSent,
@@ -58,7 +59,7 @@ class StopTool:
 class Record:
     """Log the intent. There is nothing to perform."""
 
-    intent: CallClosed | TurnEnded
+    intent: CallClosed | TurnEnded | HungUp | Conclusion
 
 
 @frozen

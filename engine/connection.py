@@ -6,27 +6,15 @@ idle -> connecting -> open -> idle            hung up, or closed with nothing to
 """
 
 from typing import Literal, TypeAlias
-from zlib import crc32
 
 from attrs import Factory, evolve, frozen
 
 from turnfold.engine.close import Close
-from turnfold.engine.events import Dialing, HangUpReason
+from turnfold.engine.events import Dialing, Fallback, HangUpReason
 from turnfold.engine.results import Failure
-from turnfold.engine.settings import RetryPolicy, Route
+from turnfold.engine.settings import Route
 
 Status: TypeAlias = Literal["idle", "connecting", "open", "reconnecting", "closed"]
-
-
-@frozen
-class Fallback:
-    """Why, and for how long, HTTP stands in for the socket."""
-
-    until: float = 0.0
-    from_size: int | None = None
-    """The size of history at which the socket refused a request as too large."""
-    unproven: Failure | None = None
-    """The socket's failure, until HTTP shows that it works. If it does not, we report this."""
 
 
 @frozen
@@ -46,6 +34,8 @@ class ConnectionState:
     last_failure: Failure | None = None
     unwanted: HangUpReason | None = None
     """Set while the host still holds a link that we have given up."""
+    ended: bool = False
+    """Set from the link's end, which is `last_close`, until the engine has concluded from it."""
     spent: bool = False
     """An HTTP link has served its one request."""
     stopped: bool = False
@@ -59,11 +49,11 @@ class ConnectionState:
 
     def hears(self, attempt: int) -> bool:
         """Says whether this attempt's events count. Those of a replaced or failed link do not."""
-        return attempt == self.attempt and self.live
+        return attempt == self.attempt and self.live and not self.ended
 
     def awaits(self, attempt: int) -> bool:
         """Says whether this attempt is the one that is being opened."""
-        return attempt == self.attempt and self.status == "connecting"
+        return self.hears(attempt) and self.status == "connecting"
 
     def dialing(self, event: Dialing) -> "ConnectionState":
         """Returns the state once the next attempt has begun."""
@@ -89,35 +79,22 @@ class ConnectionState:
         """Gives up the link and any pending retry."""
         if self.status == "closed":
             return self
-        unwanted = reason if self.live else self.unwanted
-        return evolve(self, status="idle", retry_at=None, unwanted=unwanted)
+        unwanted = reason if self.live and not self.ended else self.unwanted
+        return evolve(self, status="idle", retry_at=None, unwanted=unwanted, ended=False)
 
     def hung_up(self) -> "ConnectionState":
         """Returns the state once the host has been told to drop the link."""
-        return evolve(self, status="idle" if self.live else self.status, unwanted=None)
+        return evolve(self, status="idle" if self.live else self.status, unwanted=None, ended=False)
 
-    def backing_off(self, failure: Failure, policy: RetryPolicy, at: float) -> "ConnectionState":
-        """Books one more retry, or closes the connection if the policy allows none."""
-        hint = failure.retry_after
-        if hint is not None and hint > policy.max_wait:
-            return self.closed(failure)
-        if self.retries >= policy.max_retries:
-            message = f"gave up after {self.retries} retries: {failure.message}"
-            spent = evolve(failure, kind="retries", message=message)
-            return self.closed(spent if self.retries else failure)
-        delay = policy.delays[min(self.retries, len(policy.delays) - 1)] if hint is None else hint
-        chance = crc32(f"{self.seed} {self.attempt}".encode()) / 2**32
+    def retrying(self, failure: Failure, at: float) -> "ConnectionState":
+        """Books one more retry, for time `at`."""
         return evolve(
-            self,
-            status="reconnecting",
-            retries=self.retries + 1,
-            retry_at=at + delay * (1 + policy.jitter * chance),
-            last_failure=failure,
+            self, status="reconnecting", retries=self.retries + 1, retry_at=at, last_failure=failure
         )
 
-    def proven(self) -> "ConnectionState":
-        """Notes that HTTP has answered, so that its own failures are the ones to report."""
-        return evolve(self, fallback=evolve(self.fallback, unproven=None))
+    def served(self, at: float) -> "ConnectionState":
+        """Notes that an HTTP link has carried its one response, which proves that HTTP works."""
+        return evolve(self, spent=True, since=at, fallback=evolve(self.fallback, unproven=None))
 
     def closed(self, failure: Failure) -> "ConnectionState":
         """Closes the connection until the host asks for something new."""

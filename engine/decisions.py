@@ -1,30 +1,48 @@
-"""What to do next, from the state alone."""
+"""Decides what to do next, from the state alone."""
 
 from collections.abc import Sequence
 
+from turnfold.engine import pairing
 from turnfold.engine.commands import Action, Command, Dial, HangUp, Record, Wake
 from turnfold.engine.connection import ConnectionState
-from turnfold.engine.events import Dialing, Ending, HangUpReason, HungUp, TurnEnded
-from turnfold.engine.policy import requests
+from turnfold.engine.events import (
+    Dialing,
+    Ending,
+    HangUpReason,
+    HistoryRewritten,
+    HungUp,
+    SearchEnded,
+    TurnEnded,
+)
+from turnfold.engine.history.edits import Edit, edit_between
+from turnfold.engine.policy import calls, recovery, requests, responses, search
 from turnfold.engine.settings import Route
 from turnfold.engine.state import State
-from turnfold.engine.transitions import calls as tool_calls
 
 # An HTTP body ends just after its last event. Waiting for that lets the connection be reused.
 _HTTP_LINGER = 0.25
 
 
 def decide(state: State) -> Sequence[Command]:
-    """The commands that are due. Reduce their intents and ask again, until a `Wake` or nothing."""
+    """Returns the commands that are due. Reduce their intents and ask again.
+
+    The answer is final once it is a `Wake` or nothing.
+    """
     connection = state.connection
+    if action := responses.conclude_frames(state):
+        return (action,)
+    if connection.ended:
+        return (recovery.after_close(state),)
+    if results := calls.conclude_results(state):
+        return (Record(results),)
     if connection.unwanted:
         return (hang_up(connection, connection.unwanted),)
     due, reason = _link_deadline(state)
     if due is not None and state.at >= due:
-        return (hang_up(connection, reason),)
+        return (recovery.after_timeout(state, reason),)
 
-    calls = state.conversation.calls
-    if calls and (actions := [a for call in calls if (a := tool_calls.next_action(state, call))]):
+    open_calls = state.conversation.calls
+    if actions := [action for call in open_calls if (action := calls.next_action(state, call))]:
         return actions
     step = _next_step(state)
     if step is not None and not isinstance(step, Wake):
@@ -32,18 +50,18 @@ def decide(state: State) -> Sequence[Command]:
 
     times = [due, step.at if step else None]
     if state.turn.status == "running":
-        times += [tool_calls.deadline(call, state.settings) for call in calls]
+        times += [calls.deadline(call, state.settings) for call in open_calls]
     soonest = min(filter(None, times), default=None)
     return () if soonest is None else (Wake(soonest),)
 
 
 def hang_up(connection: ConnectionState, reason: HangUpReason) -> HangUp:
-    """The command that drops the current link."""
+    """Returns the command that drops the current link."""
     return HangUp(HungUp(connection.attempt, reason))
 
 
 def dial(connection: ConnectionState, route: Route, now: float) -> Dial | Wake | None:
-    """The next attempt, the wait before it, or nothing if none may follow."""
+    """Returns the next attempt, the wait before it, or nothing if none may follow."""
     if connection.live or connection.status == "closed":
         return None
     if connection.retry_at is not None and now < connection.retry_at:
@@ -52,7 +70,7 @@ def dial(connection: ConnectionState, route: Route, now: float) -> Dial | Wake |
 
 
 def _link_deadline(state: State) -> tuple[float | None, HangUpReason]:
-    """When patience with the link runs out, and why."""
+    """Returns the time at which the link is given up, and the reason."""
     connection, settings, draft = state.connection, state.settings, state.draft
     reason: HangUpReason
     if draft and draft.purpose == "warm_up":
@@ -68,15 +86,22 @@ def _link_deadline(state: State) -> tuple[float | None, HangUpReason]:
 
 
 def _next_step(state: State) -> Command | None:
+    conversation, turn = state.conversation, state.turn
     if state.draft:
-        return requests.steer_request(state, state.draft) if state.conversation.inbox else None
-    if state.turn.status != "running":
-        return _toward_request(state, warm_up=True) if state.conversation.warm_up_wanted else None
-    if any(call.executing for call in state.conversation.calls):
+        return requests.steer_request(state, state.draft) if conversation.inbox else None
+    if turn.status != "running":
+        return _toward_request(state, warm_up=True) if conversation.warm_up_wanted else None
+    if any(call.executing for call in conversation.calls):
         return None
+    if turn.search:
+        step = search.next_step(state, turn.search)
+        return Record(step) if isinstance(step, SearchEnded) else _toward_request(state, probe=step)
     if ending := _ending(state):
         return Record(TurnEnded(ending))
-    return _toward_request(state, warm_up=False)
+    if conversation.needs_repair:
+        repaired = pairing.repair(state.history, state.settings.dialect).messages
+        return Record(HistoryRewritten(edit_between(state.history, repaired), "repaired"))
+    return _toward_request(state)
 
 
 def _ending(state: State) -> Ending | None:
@@ -91,7 +116,10 @@ def _ending(state: State) -> Ending | None:
     return "failed" if limit is not None and turn.steps >= limit else None
 
 
-def _toward_request(state: State, *, warm_up: bool) -> Action | Wake | None:
+def _toward_request(
+    state: State, *, warm_up: bool = False, probe: Edit | None = None
+) -> Action | Wake | None:
+    """Returns the request, or else the dial or hang-up that has to come before it."""
     connection, conversation = state.connection, state.conversation
     if connection.status != "open":
         return dial(connection, "websocket" if warm_up else _route(state), state.at)
@@ -105,7 +133,7 @@ def _toward_request(state: State, *, warm_up: bool) -> Action | Wake | None:
         # The server adds a steer to the next request on its chain. Be sure of both, or start over.
         if entry.stage == "steer_sent" or (entry.with_server and not conversation.chain):
             return hang_up(connection, "steer_in_doubt")
-    return requests.request(state, warm_up=warm_up)
+    return requests.request(state, warm_up=warm_up, probe=probe)
 
 
 def _route(state: State) -> Route:

@@ -1,16 +1,24 @@
-"""Everything that can happen to a session. The log is a sequence of these."""
+"""Everything that can happen to a session. The log is a sequence of these.
+
+A *fact* comes from outside. An *intent* records a command before its effect. A *conclusion* records
+what the engine made of the facts, with all the data that the state needs of it.
+"""
 
 from typing import Literal, TypeAlias
 
 from attrs import field, frozen
 
 from turnfold.engine.close import Close
+from turnfold.engine.history.edits import Edit
 from turnfold.engine.history.items import Item
-from turnfold.engine.results import Result
-from turnfold.engine.settings import Route, Settings
+from turnfold.engine.results import Failure, Response, Result, ToolCall, Usage
+from turnfold.engine.settings import Gate, Route, Settings
 
-FORMAT = 1
+FORMAT = 2
 """The version of the stored format that this release writes."""
+
+REVISION = 2
+"""The version of the decisions. It grows with each release in which `decide` answers otherwise."""
 
 HangUpReason: TypeAlias = Literal[
     "connect_timeout",
@@ -22,6 +30,8 @@ HangUpReason: TypeAlias = Literal[
     "history_changed",
     "steer_in_doubt",
     "response_over",
+    "probe_over",
+    "closed",
     "stopped",
 ]
 CloseReason: TypeAlias = Literal["not_run", "cut_short", "no_such_tool", "unknown", "timeout"]
@@ -33,22 +43,64 @@ Remedy: TypeAlias = Literal[
     "drop_reasoning",
     "repair",
     "use_http",
+    "search",  # find out what in the history the provider rejects
     "give_up",
 ]
 Ending: TypeAlias = Literal["completed", "incomplete", "paused", "failed"]
 
 
 @frozen
+class Fallback:
+    """Why, and for how long, HTTP stands in for the socket."""
+
+    until: float = 0.0
+    from_size: int | None = None
+    """The size of history at which the socket refused a request as too large."""
+    unproven: Failure | None = None
+    """The socket's failure, until HTTP shows that it works. If it does not, we report this."""
+
+
+@frozen
+class Chain:
+    """The response that this socket remembers, which covers `length` items of the history."""
+
+    parent: str
+    length: int
+    announced: bool = True
+    """Whether it began with `response.created`, as the next one then will."""
+
+
+@frozen
+class NewCall:
+    """A call as it enters the session."""
+
+    key: str
+    request: ToolCall
+    gate: Gate | None = None
+    skip_reason: CloseReason | None = None
+
+
+@frozen
 class Event:
-    """A fact, with its place in the log and its time in seconds since the epoch."""
+    """An entry of the log, with its number and its time in seconds since the epoch."""
 
     seq: int = field(default=0, kw_only=True)
     at: float = field(default=0.0, kw_only=True)
+
+    @property
+    def follows(self) -> int:
+        """The number of the event before it."""
+        return self.seq - 1
 
 
 @frozen
 class Intent(Event):
     """A decision of the engine, logged before its effect."""
+
+
+@frozen
+class Conclusion(Intent):
+    """A decision that has no effect outside. The fold applies it, and never judges again."""
 
 
 # The session's lifetime
@@ -61,6 +113,7 @@ class Started(Event):
     uid: str
     seed: int
     format: int = FORMAT
+    revision: int = REVISION
 
 
 @frozen
@@ -69,6 +122,7 @@ class Resumed(Event):
 
     seed: int
     format: int = FORMAT
+    revision: int = REVISION
 
 
 @frozen
@@ -78,6 +132,7 @@ class Forked(Event):
     uid: str
     source: str
     format: int = FORMAT
+    revision: int = REVISION
 
 
 @frozen
@@ -88,6 +143,10 @@ class Stopped(Event):
 @frozen
 class Woke(Event):
     """The time that the engine asked to be woken at has come."""
+
+
+Opening = Started | Resumed | Forked
+"""An event with which a writer begins. Its format and revision hold until the next one."""
 
 
 # What the host does
@@ -105,13 +164,16 @@ class Imported(Event):
     """The session starts from these earlier items, already repaired."""
 
     items: tuple[Item, ...]
+    calls: tuple[NewCall, ...] = ()
+    """The calls at their end that have no result."""
+    reply_due: bool = False
 
 
 @frozen
 class Compacted(Event):
     """From here on the model sees these items in place of the history so far."""
 
-    items: tuple[Item, ...]
+    items: Edit
 
 
 @frozen
@@ -166,7 +228,7 @@ class Opened(Event):
 
 @frozen
 class Received(Event):
-    """Frames that arrived together, each as the text that came."""
+    """Frames that arrived together, each as the text that came. With none, a sign of life."""
 
     attempt: int
     frames: tuple[str, ...]
@@ -225,6 +287,10 @@ class RequestSent(Intent):
     parent: str | None
     digest: str
     warm_up: bool = False
+    fields: Item | None = None
+    """The rest of the request, with references to the settings, unless it is as it last was."""
+    probe: Edit | None = None
+    """The history that a probe sends in place of the real one."""
 
 
 @frozen
@@ -234,6 +300,8 @@ class SteerSent(Intent):
     attempt: int
     input: int
     digest: str
+    response: str | None = None
+    """The id of the response that it steers."""
 
 
 @frozen
@@ -264,6 +332,114 @@ class TurnEnded(Intent):
     """The turn's outcome is about to be returned."""
 
     status: Ending
+
+
+# What the engine concludes
+
+
+@frozen
+class ResponseAccepted(Conclusion):
+    """The response in flight has finished, and these items of it enter the history."""
+
+    response: Response
+    items: tuple[Item, ...] = ()
+    calls: tuple[NewCall, ...] = ()
+    reply_due: bool = False
+    """Whether the model has more to say in this turn."""
+    chain: Chain | None = None
+    replaces_history: bool = False
+    """Whether the items begin with the server's summary of all before them."""
+    refused: bool = False
+    """Whether the model refused with no output. With `reply_due`, a search for the cause begins."""
+
+
+@frozen
+class AttemptFailed(Conclusion):
+    """The latest connection attempt, or the request on it, has failed."""
+
+    failure: Failure
+    remedy: Remedy | None
+    """What is done about it. `None` means that no turn was waiting for it."""
+    hang_up: HangUpReason = "failure"
+    """Why the link has to go, if it is still there."""
+    retry_at: float | None = None
+    fallback: Fallback | None = None
+    """The state of the fallback to HTTP from here on, if that changes."""
+    history: Edit | None = None
+    """The history from here on, if the remedy mends it."""
+    set_aside: tuple[str, ...] = ()
+    """What the mending took out, in words."""
+
+
+@frozen
+class SteerAnswered(Conclusion):
+    """The server has queued a steer, refused it, or taken it into a response that has begun."""
+
+    answer: Literal["queued", "refused", "taken"]
+    cancels_successor: bool = False
+    """Whether the response that the server would have begun for the steer is not coming."""
+
+
+@frozen
+class ResultsAdded(Conclusion):
+    """Every open call has its result, and these enter the history."""
+
+    history: Edit
+    """Its new items hold references to the results."""
+
+
+@frozen
+class LateResultNoted(Conclusion):
+    """A call's real result came after its placeholder, and these items will tell the model."""
+
+    key: str
+    items: tuple[Item, ...]
+    """They hold references to the result."""
+
+
+@frozen
+class HistoryRewritten(Conclusion):
+    """The history is replaced, since the provider would reject it as it stands."""
+
+    history: Edit
+    reason: Literal["repaired", "rejected"]
+
+
+@frozen
+class ProbeAnswered(Conclusion):
+    """The provider has accepted or refused a request with some of the history left out."""
+
+    accepted: bool
+    usage: Usage = Usage()
+
+
+@frozen
+class SearchEnded(Conclusion):
+    """The search for what the provider rejects is over."""
+
+    solved: bool
+    """Whether the provider accepts the history now. If not, the rejection stands."""
+    history: Edit | None = None
+    set_aside: tuple[str, ...] = ()
+    """What was taken out of the history, in words."""
+
+
+# What pruning leaves
+
+
+@frozen
+class Pruned(Event):
+    """A stand-in for `count` events, up to this number, that held a finished response's frames."""
+
+    count: int
+    accepted: ResponseAccepted | None = None
+    """What the frames came to, in a log whose format did not record that."""
+    format: int = FORMAT
+
+    @property
+    def follows(self) -> int:
+        """The number of the event before those that it stands for."""
+        return self.seq - self.count
 
 
 DURABLE = frozenset(

@@ -1,22 +1,47 @@
-"""The fold: what is true after each event."""
+"""The fold: what is true after each event.
 
-from collections.abc import Callable, Iterable
-from typing import Any, Protocol, TypeVar
+Theory of operation
+-------------------
+
+A session is a log, and its state is what `reduce` makes of that log, one event at a time. Nothing
+else changes a state. `decide` looks at a state and says what should happen next, and whatever it
+says is logged and reduced before it is done. So there are three kinds of event:
+
+    fact         something happened outside: input, frames, a close, a tool's result
+    intent       we are about to dial, send, hang up, or run a tool
+    conclusion   this is what the facts came to: a response, a failure, a new history
+
+The state is three small machines side by side: the connection, the turn, and each open call. Their
+transitions are in `transitions/table.py`. They are bookkeeping, and make no judgement.
+
+Judging is the job of `decide`, and it happens once. Frames feed only the draft of the response in
+flight. When one says that the response has ended or failed, reading stops and the frame waits in
+`state.inbound`. `decide` then gives a conclusion, which holds the items, calls and usage, or the
+remedy and the wait. The history and all that can be counted follow from conclusions alone. That is
+why a later release may read frames better, and an old log still folds to what really happened.
+
+A fact that comes too late, such as the close of a link that was replaced, changes nothing. An
+intent or conclusion that does not fit the state cannot be ours, and raises `LogDamaged`.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Protocol, TypeVar
 
 from attrs import evolve
 
-from turnfold.engine import events
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.errors import LogDamaged
-from turnfold.engine.events import Event
-from turnfold.engine.policy import recovery, requests
+from turnfold.engine.events import Event, Received, RequestSent, Resumed, TurnEnded
+from turnfold.engine.log import format1
+from turnfold.engine.policy.announcements import announcements
 from turnfold.engine.state import State
-from turnfold.engine.transitions import announcements, calls, turns
-from turnfold.engine.transitions.frames import receive
+from turnfold.engine.transitions.table import Step, apply
 from turnfold.engine.updates import Update
 
 E = TypeVar("E", bound=Event)
 
-_LONGEST_RUN = 128
+# After one of these, nothing is left in the state of the frames before it.
+_FRESH_STARTS = (RequestSent, TurnEnded, Resumed)
 
 
 class Position(Protocol):
@@ -32,92 +57,69 @@ class Position(Protocol):
 
 
 def stamp(state: Position, event: E, at: float) -> E:
-    """Make `event` the next one after `state`. Time in a log never runs backwards."""
+    """Makes `event` the next one after `state`. Time in a log never runs backwards."""
     return evolve(event, seq=state.seq + 1, at=max(at, state.at))
 
 
 def reduce(state: State, event: Event) -> State:
-    """The state after `event`. One that was already seen changes nothing; a gap is an error."""
-    if event.seq != state.seq + 1:
-        return _out_of_turn(state, event)
-    if type(event) is events.Received:
-        return receive(state, (event,))
-    return _TRANSITIONS[type(event)](evolve(state, seq=event.seq, at=event.at), event)
+    """Returns the state after `event`. One that was seen changes nothing, and a gap is an error."""
+    applied = _applied(state, event)
+    return applied[-1][1] if applied else state
 
 
 def advance(state: State, event: Event) -> tuple[State, list[Update]]:
-    """Like `reduce`, with the updates that tell a reader of the change."""
-    if event.seq != state.seq + 1:
-        return _out_of_turn(state, event), []
-    if type(event) is events.Received:
-        updates: list[Update] = []
-        return receive(state, (event,), updates), updates
-    after = reduce(state, event)
-    return after, announcements.announcements(state, event, after) + announcements.changes(
-        state, after
-    )
+    """Returns the state after `event`, and the updates that tell a reader of the change."""
+    updates: list[Update] = []
+    after = state
+    for step in steps(state, event):
+        after, updates = step[1], updates + step[2]
+    return after, updates
+
+
+def steps(state: State, event: Event) -> Iterator[Step]:
+    """Yields the step of `event`, and one for each conclusion that its format leaves implied."""
+    for applied, after, deltas in _applied(state, event):
+        is_frames = type(applied) is Received
+        yield applied, after, deltas if is_frames else announcements(state, applied, after) + deltas
+        state = after
 
 
 def fold(log: Iterable[Event], state: State | None = None) -> State:
-    """The state after all of `log`, from the beginning or from `state`."""
+    """Returns the state after all of `log`, from the beginning or from `state`.
+
+    Only the frames of the last response can show in that state, so no others are read.
+    """
     state = state or State()
-    run: list[events.Received] = []  # reduced together, which builds one state and not many
+    waiting: list[Event] = []
+    latest = state.seq
     for event in log:
-        if run:
-            last = run[-1]
-            is_next = event.seq == last.seq + 1 and len(run) < _LONGEST_RUN
-            if is_next and type(event) is events.Received and event.attempt == last.attempt:
-                run.append(event)
-                continue
-            state, run = receive(state, run), []
-        if type(event) is events.Received and event.seq == state.seq + 1:
-            run.append(event)
-        else:
-            state = reduce(state, event)
-    return receive(state, run) if run else state
-
-
-def _out_of_turn(state: State, event: Event) -> State:
-    if not 0 < event.seq <= state.seq:
-        raise LogDamaged(f"event {event.seq} cannot follow event {state.seq}")
+        if type(event) in _FRESH_STARTS and event.seq > latest:
+            state, waiting = _skimmed(state, waiting), []
+        waiting.append(event)
+        latest = max(latest, event.seq)
+    for event in waiting:
+        state = reduce(state, event)
     return state
 
 
-def _on_dialing(state: State, event: events.Dialing) -> State:
-    return evolve(state, connection=state.connection.dialing(event))
+def _skimmed(state: State, events: Iterable[Event]) -> State:
+    """Reduces events without reading their frames."""
+    seq = state.seq
+    for event in events:
+        if type(event) is Received and event.follows == seq and not format1.applies(state, event):
+            seq = event.seq
+        else:
+            state = reduce(state if seq == state.seq else evolve(state, seq=seq), event)
+            seq = state.seq
+    return state if seq == state.seq else evolve(state, seq=seq)
 
 
-def _on_opened(state: State, event: events.Opened) -> State:
-    if not state.connection.awaits(event.attempt):
-        return state
-    return evolve(state, connection=state.connection.opened(event.at))
-
-
-_TRANSITIONS: dict[type[Event], Callable[[State, Any], State]] = {
-    events.Started: turns.on_started,
-    events.Resumed: turns.on_resumed,
-    events.Forked: turns.on_forked,
-    events.Stopped: turns.on_stopped,
-    events.Woke: lambda state, event: state,
-    events.Configured: turns.on_configured,
-    events.Imported: turns.on_imported,
-    events.Compacted: turns.on_compacted,
-    events.InputAdded: turns.on_input,
-    events.TurnResumed: turns.on_turn_resumed,
-    events.Cancelled: turns.on_cancelled,
-    events.WarmUpAsked: turns.on_warm_up_asked,
-    events.TurnEnded: turns.on_turn_ended,
-    events.Dialing: _on_dialing,
-    events.Opened: _on_opened,
-    events.Closed: recovery.on_closed,
-    events.HungUp: recovery.on_hung_up,
-    events.RequestSent: requests.on_request_sent,
-    events.SteerSent: requests.on_steer_sent,
-    events.ToolStarted: calls.on_started,
-    events.ToolStopping: calls.on_stopping,
-    events.ToolStopped: calls.on_stopped,
-    events.ToolFinished: calls.on_finished,
-    events.CallApproved: calls.on_approved,
-    events.CallDenied: calls.on_closed,
-    events.CallClosed: calls.on_closed,
-}
+def _applied(state: State, event: Event) -> list[Step]:
+    if event.follows != state.seq:
+        if not 0 < event.seq <= state.seq:
+            raise LogDamaged(f"event {event.seq} cannot follow event {state.seq}")
+        return []
+    if format1.applies(state, event):
+        return format1.steps(state, event)
+    deltas: list[Update] = []
+    return [(event, apply(state, event, dialect_named, deltas), deltas)]

@@ -1,5 +1,6 @@
 """What a model's response and a tool's run come to, in any dialect."""
 
+from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 from attrs import field, frozen
@@ -98,6 +99,10 @@ class Failure:
     should_retry: bool | None = None
     """The provider's `x-should-retry` header."""
     close: Close | None = None
+    final: bool = False
+    """Whether it is known that nothing in the history is the cause."""
+    set_aside: tuple[str, ...] = ()
+    """What the failed turn took out of the history because the provider rejected it, in words."""
 
     def __str__(self) -> str:
         labels = [self.status and f"status {self.status}", self.code or self.type]
@@ -122,3 +127,12 @@ class ToolCall:
     name: str
     arguments: str
     """JSON text as the model wrote it, or a custom tool's free text."""
+
+
+def held_by(results: Iterable[Result]) -> list[object]:
+    """Lists the values that logged items may refer to. Their order is part of the log format."""
+    held: list[object] = []
+    for result in results:
+        pictures = (form for image in result.images for form in (image.base64, image.data_url))
+        held += [result.text, *pictures, *result.parts]
+    return held

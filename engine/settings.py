@@ -94,6 +94,13 @@ class Settings:
     fallback_cooldown: float = field(default=60, validator=_positive)
     refreshable_key: bool = False
 
+    @property
+    def held(self) -> list[object]:
+        """The values that a logged request may refer to. Their order is part of the log format."""
+        tools = [value for tool in self.tools for value in (tool.description, tool.parameters)]
+        fields = self.fields.values()
+        return [self.instructions, self.output_schema, *tools, *self.hosted_tools, *fields]
+
     def tool(self, name: str) -> ToolSpec | None:
         """Returns the tool with this name."""
         for tool in self.tools:

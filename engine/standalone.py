@@ -14,7 +14,7 @@ from turnfold.engine.events import Event
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
 from turnfold.engine.policy.recovery import TIMEOUTS
-from turnfold.engine.policy.remedies import remedy_for
+from turnfold.engine.policy.remedies import next_retry, remedy_for
 from turnfold.engine.results import Failure
 from turnfold.engine.settings import Settings
 from turnfold.engine.updates import ConnectionChanged
@@ -106,7 +106,8 @@ def _failed(
     polite = failure.close is not None and failure.close.code == 1000 and not failure.status
     refreshes = remedy == "refresh_key" and state.settings.refreshable_key and not old.retries
     if (remedy == "back_off" and not polite) or refreshes:
-        connection = connection.backing_off(failure, state.settings.retry, state.at)
-    else:
-        connection = connection.closed(failure)
-    return evolve(state, connection=connection)
+        retry = next_retry(connection, failure, state.settings.retry, state.at)
+        if not isinstance(retry, Failure):
+            return evolve(state, connection=connection.retrying(failure, retry))
+        failure = retry
+    return evolve(state, connection=connection.closed(failure))

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 from attrs import Factory, frozen
 
 from turnfold.engine.connection import ConnectionState
-from turnfold.engine.events import CloseReason, Remedy
+from turnfold.engine.events import Chain, CloseReason, Remedy
 from turnfold.engine.history.items import History, Item
 from turnfold.engine.history.rope import Rope, Text
 from turnfold.engine.results import Failure, Response, Result, ToolCall, Usage
@@ -64,16 +64,6 @@ class Input:
 
 
 @frozen
-class Chain:
-    """The response that this socket remembers, which covers `length` items of the history."""
-
-    parent: str
-    length: int
-    announced: bool = True
-    """Whether it began with `response.created`, as the next one then will."""
-
-
-@frozen
 class Conversation:
     """The history, and what is waiting to enter it."""
 
@@ -87,14 +77,32 @@ class Conversation:
     responses: int = 0
     late_calls: tuple[Call, ...] = ()
     """Calls that have a placeholder, but whose real result may still come."""
-    results_from: int = 0
+    untold: tuple[Call, ...] = ()
+    """Calls whose real result has come late, until a note for the model is made of it."""
+    accepted: int = 0
+    """How many items of the history this model has accepted in a request."""
     input_from: int = 0
-    """The model has yet to accept the results from `results_from` and the input from here."""
-    rejections: int = 0
-    """How often that unaccepted end of the history has been withdrawn."""
-    half_answered: bool = False
-    """The open calls came from outside, where some of their block may have been answered."""
+    """Where this turn's input begins, as far as the model has yet to answer it."""
+    needs_repair: bool = False
+    """Whether the history may hold a call that will never be answered in the usual way."""
+    request_fields: Item | None = None
+    """The last request under these settings, without its history."""
     warm_up_wanted: bool = False
+
+    @property
+    def steered(self) -> bool:
+        """Whether the server may hold a steer."""
+        return any(entry.with_server for entry in self.inbox)
+
+
+@frozen
+class Search:
+    """A search, by probes, for what in the history the provider rejects."""
+
+    failure: Failure | None
+    """The rejection, or `None` if it came as an empty response."""
+    answers: tuple[bool, ...] = ()
+    """Whether each probe so far was accepted."""
 
 
 @frozen
@@ -112,13 +120,16 @@ class Turn:
     tried: tuple[Remedy, ...] = ()
     """The once-only remedies that the current request has used."""
     failure: Failure | None = None
+    search: Search | None = None
+    set_aside: tuple[str, ...] = ()
+    """What this turn has taken out of the history, in words."""
 
 
 @frozen
 class Draft:
     """The response in flight. Nothing of it enters the history before it finishes."""
 
-    purpose: Literal["answer", "warm_up", "successor"]
+    purpose: Literal["answer", "warm_up", "successor", "probe"]
     """A "successor" is one that the server starts by itself after a steer."""
     heard_at: float
     id: str | None = None
@@ -135,6 +146,25 @@ class Draft:
 
 
 @frozen
+class Inbound:
+    """A frame that the engine has yet to draw a conclusion from, and those that wait behind it."""
+
+    signal: Literal["begun", "ended", "errored", "steer_accepted", "steer_failed"] | None
+    """What the frame means, or `None` once it has been dealt with."""
+    frame: Item = Factory(dict)
+    unread: tuple[str, ...] = ()
+
+
+@frozen
+class Format1Marks:
+    """What the reader of format 1 remembers between events."""
+
+    results_from: int = 0
+    input_from: int = 0
+    rejections: int = 0
+
+
+@frozen
 class State:
     """A session after event number `seq`, which happened at time `at`."""
 
@@ -145,6 +175,8 @@ class State:
     conversation: Conversation = Factory(Conversation)
     turn: Turn = Factory(Turn)
     draft: Draft | None = None
+    inbound: Inbound | None = None
+    format1: Format1Marks | None = None
 
     @property
     def history(self) -> History:

@@ -24,6 +24,8 @@ class Reply:
     """The calls that a paused turn waits for. Each one's `gate` says what it needs."""
     output: Any = None
     """The text as the session's `output` type, once the turn has completed."""
+    set_aside: tuple[str, ...] = ()
+    """What the turn took out of the history because the provider rejected it, in words."""
 
 
 @frozen

@@ -3,10 +3,14 @@
 import json
 from collections.abc import Iterator, Sequence
 
+from attrs import evolve
+
 from turnfold.engine import events
 from turnfold.engine.commands import Dial, Wake
 from turnfold.engine.decisions import decide
 from turnfold.engine.events import Event
+from turnfold.engine.inspection.pruning import pruned
+from turnfold.engine.inspection.timeline import timeline
 from turnfold.engine.inspection.verification import verify
 from turnfold.engine.log import snapshots
 from turnfold.engine.log.codec import decode, encode
@@ -38,9 +42,30 @@ def redelivery_changes_nothing(log: Log) -> None:
 def folding_in_two_parts_equals_folding_in_one(log: Log) -> None:
     """A fold can stop anywhere, and go on from there, also by way of a snapshot."""
     whole = fold(log)
+    for position, (_, _, after) in enumerate(_steps(log), 1):
+        assert fold(log[position:], after) == whole
+        assert snapshots.thaw(snapshots.freeze(after)) == (after, [])
+
+
+def emptying_finished_responses_changes_no_later_state(log: Log) -> None:
+    """Frames feed only the draft. Without them, all else in every state is as it was."""
+    state = State()
     for _, event, after in _steps(log):
-        assert fold(log[event.seq :], after) == whole
-        assert snapshots.thaw(snapshots.freeze(after)) == after
+        if isinstance(event, events.Received) and after.format1 is None:
+            event = evolve(event, frames=())
+        state = reduce(state, event)
+        assert evolve(state, draft=None, inbound=None) == evolve(after, draft=None, inbound=None)
+        assert (state.draft is None) == (after.draft is None)
+
+
+def pruning_keeps_the_state_and_the_timeline(log: Log) -> None:
+    """A pruned log folds, reads and verifies as the whole one does, and is pruned for good."""
+    short = [decode(encode(event)) for event in pruned(log)]
+    whole = [decode(encode(event)) for event in log]
+    assert fold(short) == fold(whole)
+    assert list(timeline(short)) == list(timeline(whole))
+    assert (divergence := verify(short)) is None, divergence
+    assert list(pruned(short)) == short
 
 
 def events_survive_serialisation(log: Log) -> None:
@@ -109,6 +134,8 @@ def the_log_verifies(log: Log) -> None:
 LOG_LAWS = (
     redelivery_changes_nothing,
     folding_in_two_parts_equals_folding_in_one,
+    emptying_finished_responses_changes_no_later_state,
+    pruning_keeps_the_state_and_the_timeline,
     events_survive_serialisation,
     no_reconnect_after_close_or_a_final_code,
     a_failed_attempt_costs_one_retry,

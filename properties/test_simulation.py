@@ -4,7 +4,8 @@ from contextlib import asynccontextmanager
 import pytest
 from hypothesis import HealthCheck, given, settings
 
-from turnfold.engine import encode, events, reducer
+from turnfold.engine import encode, events
+from turnfold.engine.transitions import table
 from turnfold.properties import Crash, Resume, Schedule, Send, fault_schedules, simulate
 from turnfold.stores import SqliteStore
 from turnfold.testing import Call, Drop, Incomplete, PauseTurn, Say
@@ -94,7 +95,7 @@ class TestTheChecksCanFail:
             simulate(Schedule(disk=(Crash(3),)))
 
     def test_a_turn_that_never_ends(self, monkeypatch):
-        monkeypatch.setitem(reducer._TRANSITIONS, events.TurnResumed, lambda state, event: state)
+        monkeypatch.setitem(table._TRANSITIONS, events.TurnResumed, lambda state, event: state)
         with pytest.raises(AssertionError, match="hangs"):
             simulate(Schedule(acts=(Send(cancel_after=0.01), Resume())))
 

@@ -5,16 +5,16 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from turnfold.engine import events
+from turnfold.engine import asking, events
 from turnfold.engine.close import Close
 from turnfold.engine.commands import Wake
 from turnfold.engine.decisions import decide
 from turnfold.engine.events import Event
+from turnfold.engine.policy.calls import pending as pending_calls
 from turnfold.engine.reducer import reduce, stamp
 from turnfold.engine.results import Image, Result
 from turnfold.engine.settings import RetryPolicy, Settings, ToolSpec
 from turnfold.engine.state import State
-from turnfold.engine.transitions import calls as tool_calls
 from turnfold.properties.histories import sound_histories
 
 _TOOLS = (
@@ -108,9 +108,7 @@ def next_facts(state: State) -> st.SearchStrategy[Event]:
 def _expected(state: State) -> list[st.SearchStrategy[Event]]:
     attempt = state.connection.attempt
     facts: list[Event] = [
-        events.CallApproved(call.key)
-        for call in tool_calls.pending(state)
-        if call.gate == "approval"
+        events.CallApproved(call.key) for call in pending_calls(state) if call.gate == "approval"
     ]
     if state.connection.status == "connecting":
         facts.append(events.Opened(attempt))
@@ -156,7 +154,11 @@ def _from_links(state: State) -> list[st.SearchStrategy[Event]]:
 
 def _replacements(state: State) -> list[st.SearchStrategy[Event]]:
     if not state.history and not state.turn.number and not state.warming_up:
-        return [sound_histories("responses").map(lambda items: events.Imported(tuple(items)))]
+        return [
+            sound_histories("responses").map(
+                lambda items: asking.imported(state, state.settings, tuple(items), "")
+            )
+        ]
     if state.turn.status == "running" or state.conversation.calls:
         return []
     return [st.just(events.Compacted(({"role": "user", "content": "In short."},)))]

@@ -1,7 +1,7 @@
 """The errors of a turn. After each, the session is still usable, and `resume` tries again."""
 
 from turnfold.engine.errors import TurnfoldError
-from turnfold.engine.policy.remedies import blames_input
+from turnfold.engine.policy.remedies import is_overflow, is_rejection
 from turnfold.engine.results import Failure, Kind
 from turnfold.engine.updates import Reply
 
@@ -56,8 +56,14 @@ def error_for(failure: Failure, *, in_session: bool = True) -> TurnFailed:
     """Returns the exception that reports this failure."""
     if not in_session:
         next_step = ""
-    elif blames_input(failure):
-        next_step = "[the next send() leaves out what was rejected; compact() shortens a history]"
+    elif is_overflow(failure):
+        next_step = (
+            "[compact() shortens a history; the next send() leaves out input that cannot fit]"
+        )
+    elif is_rejection(failure):
+        next_step = "[resume() tries again; the next send() finds and leaves out what is rejected]"
     else:
         next_step = "[nothing is lost: resume() goes on with the turn]"
+    if failure.set_aside:
+        next_step += f" [set aside: {'; '.join(failure.set_aside)}]"
     return _ERRORS[failure.kind](failure, next_step)

@@ -13,10 +13,10 @@ from turnfold.driver.sessions import SessionDriver
 from turnfold.engine import asking
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Event
+from turnfold.engine.policy.calls import pending as pending_calls
 from turnfold.engine.policy.input import UserInput
 from turnfold.engine.results import Failure
 from turnfold.engine.state import Call, State
-from turnfold.engine.transitions import calls
 from turnfold.engine.updates import Reply
 from turnfold.errors import OutputInvalid, error_for
 from turnfold.tools.results import to_result
@@ -41,7 +41,7 @@ class Session:
     @property
     def pending(self) -> tuple[Call, ...]:
         """The calls that wait for `approve`, `deny` or `supply`."""
-        return calls.pending(self.state)
+        return pending_calls(self.state)
 
     async def send(self, input: UserInput, *, steer: bool = False) -> Reply:
         """Sends input, runs the tools that the model calls, and returns its reply.

@@ -12,8 +12,9 @@ import anyio.lowlevel
 
 from turnfold.engine.close import Close
 from turnfold.engine.errors import TurnfoldError
-from turnfold.engine.history.items import History, Item
+from turnfold.engine.history.items import Item
 from turnfold.engine.inspection.exchanges import START_OVER, Exchange, comparable
+from turnfold.engine.inspection.moments import Moment
 from turnfold.engine.settings import Settings
 from turnfold.transports.protocol import LinkClosed
 
@@ -35,7 +36,7 @@ class ReplayTransport:
         self._left = deque(exchanges)
         self._normalize = normalize
         self._patience = patience
-        self._remembered = History(), 0
+        self._chained: Moment | None = None
         settings = self._left[0].sending.before.settings if self._left else Settings()
         self.dialect = settings.dialect
         """The recording's dialect, for `open_session`."""
@@ -58,14 +59,14 @@ class ReplayTransport:
                 raise ReplayMismatch(f"the request of event {seq} was never made. {_NEXT_STEP}")
 
     def _answer(self, request: str) -> Exchange:
-        history, length = self._remembered
-        actual = self._normalize(comparable(request, history[:length]))
-        mismatch = None
+        sent, mismatch = comparable(request, self._chained), None
         while self._left:
             exchange = self._left.popleft()
-            expected = exchange.expected()
-            if expected is None or (expected := self._normalize(expected)) == actual:
-                self._remembered = exchange.remembered or self._remembered
+            if (expected := exchange.expected()) is not None:
+                actual = self._normalize(exchange.as_recorded(sent, expected))
+                expected = self._normalize(expected)
+            if expected is None or expected == actual:
+                self._chained = exchange.chained or self._chained
                 return exchange
             mismatch = mismatch or ReplayMismatch(
                 f"this request differs from that of event {exchange.sending.event.seq} of the "

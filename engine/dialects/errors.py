@@ -42,6 +42,7 @@ def error_details(frame: Item, now: float = 0.0) -> Failure:
         param=_text(fields.get("param")),
         retry_after=_retry_after(hints, fields, message, now),
         should_retry={"true": True, "false": False}.get(hints.get("x-should-retry", "")),
+        final=fields.get("turnfold_final") is True,  # only a replay says so
     )
 
 

@@ -2,9 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
+from turnfold.engine.dialects.pieces import NOTES, Piece, content_pieces
 from turnfold.engine.dialects.schemas import OPENAI, SchemaRules
 from turnfold.engine.dialects.signals import Assembled, Signal
 from turnfold.engine.events import Remedy
@@ -46,8 +47,10 @@ class Dialect(ABC):
     history_field: ClassVar[str] = "messages"
     schema_rules: ClassVar[SchemaRules] = OPENAI
 
-    essential: ClassVar[re.Pattern[str]]
+    essential: re.Pattern[str]
     """Matches a frame without which the response has a hole or no end, even if it is malformed."""
+    echoed_fields: ClassVar[Collection[str]] = ()
+    """The request fields that frames repeat, and that the log therefore keeps only once."""
     error_codes: ClassVar[Mapping[Remedy, str]] = {}
     """For each remedy, a pattern for the codes and types of the errors that call for it."""
     error_phrases: ClassVar[Mapping[Remedy, str]] = {}
@@ -72,17 +75,18 @@ class Dialect(ABC):
     def default_fields(self, settings: Settings, route: Route) -> Item:
         """Returns our request fields. `history_field` may hold items to go before the history."""
 
-    def request(self, settings: Settings, route: Route, items: Iterable[str], extra: Item) -> str:
+    def fields(self, settings: Settings, route: Route) -> Item:
+        """Returns a request's fields: the caller's, over ours."""
+        return merged_fields(self.default_fields(settings, route), settings.fields)
+
+    def request(self, fields: Item, items: Iterable[str]) -> str:
         """Returns the request that carries `items`, which are JSON texts."""
-        ours, theirs = self.default_fields(settings, route) | extra, settings.fields
-        leading = map(sendable, ours.pop(self.history_field, ()))
-        merged = ours | theirs
-        for key in ours.keys() & theirs.keys():
-            # `text={"verbosity": ...}` must not push out our `text.format`.
-            if isinstance(ours[key], dict) and isinstance(theirs[key], dict):
-                merged[key] = ours[key] | theirs[key]
-        head = sendable({key: value for key, value in merged.items() if value is not None})
-        return f'{head[:-1]},"{self.history_field}":[{",".join([*leading, *items])}]}}'
+        name = self.history_field
+        head = sendable(
+            {k: value for k, value in fields.items() if value is not None and k != name}
+        )
+        leading = map(sendable, fields.get(name, ()))
+        return f'{head[:-1]},"{name}":[{",".join([*leading, *items])}]}}'
 
     def wrote(self, request: Item) -> bool:
         """Says whether a request's fields show it to be in this dialect."""
@@ -129,6 +133,27 @@ class Dialect(ABC):
         """Says whether the model speaks next in a history that ends with this item."""
         return item.get("role") in ("user", "tool")
 
+    def from_model(self, item: Item) -> bool:
+        """Says whether an item can be part of a response."""
+        return item.get("role") == "assistant"
+
+    def pieces(self, items: Sequence[Item], position: int) -> Iterator[Piece]:
+        """Yields what can be set aside of one item, if the provider rejects it."""
+        item = items[position]
+        if self.from_model(item):
+            yield Piece("item", (position,))
+            yield from content_pieces(
+                item.get("content"), (position, "content"), "reply", self.part
+            )
+            return
+        if item.keys() - {"role", "content"}:
+            yield Piece("item", (position,), {"role": "user", "content": NOTES["prompt"]})
+        yield from content_pieces(item.get("content"), (position, "content"), "prompt", self.part)
+
+    def in_strict_order(self, items: list[Item]) -> list[Item]:
+        """Returns the history as the strictest hosts want its roles to follow one another."""
+        return items
+
     def parts(self, text: str, result: Result) -> list[Item]:
         """Returns `text`, unless it is blank, and then the result's images and parts."""
         pieces: list[str | Image] = [text] if text.strip() else []
@@ -142,3 +167,13 @@ class Dialect(ABC):
             content = result.text if plain else self.parts(result.text, result)
             answers.append(self.pairing.result(call.kind, call.id, content, result.is_error))
         return self.pairing.enclose(answers, [])
+
+
+def merged_fields(ours: Item, theirs: Item) -> Item:
+    """Puts the caller's request fields over ours."""
+    merged = ours | theirs
+    for key in ours.keys() & theirs.keys():
+        # `text={"verbosity": ...}` must not push out our `text.format`.
+        if isinstance(ours[key], dict) and isinstance(theirs[key], dict):
+            merged[key] = ours[key] | theirs[key]
+    return merged

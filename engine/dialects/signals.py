@@ -1,7 +1,9 @@
 """What a dialect makes of frames: a signal for each one, and a response from them all."""
 
+import re
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
-from typing import TypeAlias, TypeVar
+from typing import Protocol, TypeAlias, TypeVar
 
 from attrs import frozen
 
@@ -37,6 +39,8 @@ class Ended:
 
     id: str | None
     frame: Item
+    may_repeat: bool = False
+    """Whether some servers send such a frame after another ending of the same response."""
 
 
 @frozen
@@ -58,6 +62,15 @@ class Assembled:
     items: list[Item]
     cut_calls: int = 0
     """How many of its calls, counted from the last, were cut short."""
+
+
+class Reader(Protocol):
+    """The part of a dialect that reads frames. `Dialect` describes its members."""
+
+    @property
+    def essential(self) -> re.Pattern[str]: ...
+    def read(self, frame: str, /) -> Sequence[Signal]: ...
+    def assemble(self, kept: Iterable[Item], last: Item, streamed: str, /) -> Assembled: ...
 
 
 def expect(value: object, kind: type[T]) -> T:

@@ -30,6 +30,12 @@ class Rope:
         skipped = min(start // _CHUNK, len(self.chunks))
         return list(chain(*self.chunks[skipped:], self.tail))[start - skipped * _CHUNK :]
 
+    def starts_with(self, other: "Rope") -> bool:
+        """Says whether this rope has only grown since `other`. Shared chunks compare at once."""
+        full = len(other.chunks)
+        following = self.chunks[full] if full < len(self.chunks) else self.tail
+        return self.chunks[:full] == other.chunks and following[: len(other.tail)] == other.tail
+
     def __getitem__(self, position: int) -> str:
         chunk, offset = divmod(range(len(self))[position], _CHUNK)
         return (self.chunks[chunk] if chunk < len(self.chunks) else self.tail)[offset]

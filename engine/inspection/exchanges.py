@@ -5,23 +5,32 @@ error that asks for no wait. Those that only concerned the link, such as a lost 
 socket, are left out, because the replay has another link.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from attrs import Factory, define, evolve
 
 from turnfold.engine import events
 from turnfold.engine.close import Close
 from turnfold.engine.dialects import dialect_named
+from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Event
-from turnfold.engine.history.items import History, Item
-from turnfold.engine.history.jsontext import dump, parse
-from turnfold.engine.inspection.moments import Moment
-from turnfold.engine.reducer import reduce
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import dump, parse, sendable
+from turnfold.engine.inspection.moments import Moment, moments
+from turnfold.engine.policy import requests
 from turnfold.engine.results import Failure
-from turnfold.engine.state import State
-from turnfold.engine.transitions.frames import receive
 
 _OF_THE_LINK = ("type", "stream", "previous_response_id")
+
+
+@define
+class Allowances:
+    """Where another revision's history may differ from today's through no act of the caller."""
+
+    model_items: set[str] = Factory(set)
+    """What it made of the recorded frames."""
+    withdrawals: list[tuple[list[Item], list[Item]]] = Factory(list)
+    """What it took out of the history on a mere suspicion, with what it put there."""
 
 
 @define
@@ -30,53 +39,100 @@ class Exchange:
 
     sending: Moment
     """Its event is a request or a steer, or else a failure that came before any request."""
+    allowances: Allowances
     frames: list[str] = Factory(list)
     close: Close | None = None
     """How the link ends after the frames, if it does."""
     unfinished: bool = True
     """Whether the client moved next, by steering or cancelling, with the response in flight."""
-    remembered: tuple[History, int] | None = None
-    """What a request that chains on this response leaves out: so many items of this history."""
+    chained: Moment | None = None
+    """The end of its response, if a later request may leave out what the server has from it."""
 
     def expected(self) -> Item | None:
-        """Returns the request, as `comparable` gives it. `None` stands for any."""
+        """Returns the request, with today's default fields, as `comparable` gives it.
+
+        `None` stands for any request.
+        """
         state, event = self.sending.before, self.sending.event
         if isinstance(event, events.SteerSent):
-            return comparable(self.sending.sent(), [])
+            return comparable(self.sending.sent(), None)
         if not isinstance(event, events.RequestSent):
             return None
-        settings, extra = state.settings, {"generate": False} if event.warm_up else {}
-        text = dialect_named(settings.dialect).request(
-            settings, settings.route, state.history.texts, extra
-        )
-        return comparable(text, [])
+        fields = requests.request_fields(state, state.settings.route)
+        whole = evolve(event, start=0, parent=None)
+        return comparable(requests.request_text(state, fields, whole), None)
+
+    def as_recorded(self, actual: Item, expected: Item) -> Item:
+        """Returns a request with its history as the recording's revision would have had it."""
+        dialect = dialect_named(self.sending.before.settings.dialect)
+        name = dialect.history_field
+        if name not in actual or name not in expected:
+            return actual
+        items = list(actual[name])
+        for removed, added in self.allowances.withdrawals:
+            starts = (n for n in range(len(items)) if items[n : n + len(removed)] == removed)
+            for start in starts:
+                if expected[name][start : start + len(removed)] != removed:
+                    items[start : start + len(removed)] = added
+                    break
+        if model_items := self.allowances.model_items:
+            for position, (item, recorded) in enumerate(zip(items, expected[name], strict=False)):
+                if (
+                    item != recorded
+                    and dialect.from_model(item)
+                    and sendable(recorded) in model_items
+                ):
+                    items[position] = recorded
+        return actual | {name: items}
 
 
-def comparable(request: str, remembered: list[Item]) -> Item:
+def comparable(request: str, chained: Moment | None) -> Item:
     """Returns a request as the model sees it, whichever link it took and whatever it chained on."""
     body: Item = parse(request, max_depth=1000)
     if body.get("type") == "response.steer":
         return {"steer": body["input"]}
-    if body.get("previous_response_id"):
-        body["input"] = remembered + body["input"]
+    if body.get("previous_response_id") and chained:
+        event, history = chained.event, chained.before.history
+        assert isinstance(event, events.ResponseAccepted)
+        body["input"] = [*(() if event.replaces_history else history), *event.items, *body["input"]]
     return {name: value for name, value in body.items() if name not in _OF_THE_LINK}
 
 
 def exchanges(log: Iterable[Event]) -> list[Exchange]:
     """Returns the exchanges of a whole log, in order."""
     found: list[Exchange] = []
-    for moment in _frame_by_frame(log):
-        before, event, after = moment.before, moment.event, moment.after
-        if isinstance(event, (events.RequestSent, events.SteerSent)):
-            found.append(Exchange(moment))
-        elif (failure := moment.failure) and not isinstance(event, events.TurnEnded):
-            if before.draft or before.turn.status == "running" or before.warming_up:
-                _failed(found, moment, failure)
-        elif isinstance(event, events.Received) and before.connection.hears(event.attempt):
-            if before.draft or (before.conversation.inbox and after.connection.live and found):
-                _heard(found[-1], moment, event.frames)
-        elif before.draft and isinstance(event, (events.Resumed, events.Forked)):
-            _leave_out(found)  # the writer died, which a replay has no need to do
+    allowances, own_revision = Allowances(), True
+    for moment in moments(log):
+        before, after = moment.before, moment.after
+        match event := moment.event:
+            case events.RequestSent() | events.SteerSent():
+                found.append(Exchange(moment, allowances))
+            case events.Received() if found and before.connection.hears(event.attempt):
+                if before.draft or before.conversation.steered:
+                    found[-1].frames += event.frames
+            case events.SteerAnswered():
+                found[-1].unfinished = after.draft is not None
+            case events.ResponseAccepted():
+                found[-1].unfinished, found[-1].chained = after.draft is not None, moment
+                allowances.model_items.update(() if own_revision else map(sendable, event.items))
+            case events.ProbeAnswered():
+                _probed(found[-1], moment, event)
+            case events.AttemptFailed() if before.draft:
+                _failed(found, moment, event)
+            case events.AttemptFailed() if before.turn.status == "running" or before.warming_up:
+                found.append(Exchange(moment, allowances))
+                _failed(found, moment, event)
+            case events.HistoryRewritten(reason="rejected"):
+                pairs = enumerate(zip(before.history, after.history, strict=False))
+                kept = next((n for n, (old, new) in pairs if old != new), len(after.history))
+                if removed := before.history[kept:]:
+                    allowances.withdrawals.append((removed, after.history[kept:]))
+            case events.Started() | events.Resumed() | events.Forked():
+                own_revision = event.revision == events.REVISION
+                if before.draft:  # the writer died, which a replay has no need to do
+                    _leave_out(found)
+            case events.Pruned():
+                raise UsageError("this session was pruned, so it has no frames left to play again")
     return found
 
 
@@ -87,35 +143,12 @@ def error_frame(failure: Failure, *, retry: bool | None) -> str:
         name: getattr(failure, name) for name in ("message", "type", "code", "param", "status")
     }
     error["retry_after"] = 0 if retry else failure.retry_after
+    error["turnfold_final"] = failure.final
     return dump({"type": "error", "error": {**error, "headers": hints}})
 
 
 START_OVER = error_frame(Failure("the recording was interrupted here"), retry=True)
 """The frame that has the client send its request again."""
-
-
-def _frame_by_frame(log: Iterable[Event]) -> Iterator[Moment]:
-    """Yields a moment for each frame, to tell the one that failed from those before it."""
-    state = State()
-    for event in log:
-        if not isinstance(event, events.Received) or not event.frames:
-            before, state = state, reduce(state, event)
-            yield Moment(before, event, state)
-            continue
-        for frame in event.frames:
-            alone = evolve(event, frames=(frame,))
-            before, state = state, receive(state, (alone,))
-            yield Moment(before, alone, state)
-
-
-def _heard(exchange: Exchange, moment: Moment, frames: Iterable[str]) -> None:
-    before, after = moment.before, moment.after
-    exchange.frames += frames
-    exchange.unfinished = after.draft is not None
-    if after.conversation.responses > before.conversation.responses:
-        exchange.remembered = after.history, after.conversation.results_from
-    elif before.warming_up and not after.draft:
-        exchange.remembered = before.history, len(before.history)
 
 
 def _leave_out(found: list[Exchange]) -> None:
@@ -127,22 +160,33 @@ def _leave_out(found: list[Exchange]) -> None:
         found.pop()
 
 
-def _failed(found: list[Exchange], moment: Moment, failure: Failure) -> None:
-    if not moment.before.draft:
-        found.append(Exchange(moment))
-    if moment.remedy and not moment.mended:
+def _drop_failing_frame(exchange: Exchange, moment: Moment) -> None:
+    if inbound := moment.before.inbound:
+        del exchange.frames[-len(inbound.unread) - 1 :]
+
+
+def _probed(exchange: Exchange, moment: Moment, event: events.ProbeAnswered) -> None:
+    exchange.unfinished, search = False, moment.after.turn.search
+    if not event.accepted and search and search.failure:
+        _drop_failing_frame(exchange, moment)
+        exchange.frames.append(error_frame(search.failure, retry=None))
+
+
+def _failed(found: list[Exchange], moment: Moment, event: events.AttemptFailed) -> None:
+    exchange, remedy = found[-1], event.remedy
+    _drop_failing_frame(exchange, moment)
+    mended = moment.after.history != moment.before.history and event.history is not None
+    if remedy not in (None, "back_off", "give_up", "search") and not mended:
         _leave_out(found)
         return
-    exchange = found[-1]
     exchange.unfinished = False
-    if moment.mended:
-        exchange.frames.append(error_frame(failure, retry=None))
-    elif failure.kind == "retries":
+    failure = evolve(event.failure, final=remedy == "give_up")  # so that the replay seeks no cause
+    if failure.kind == "retries":
         cause = evolve(failure, message=failure.message.partition(": ")[2])
         exchange.frames.append(error_frame(cause, retry=True))
-    elif moment.after.connection.retry_at is not None:
+    elif remedy == "back_off":
         exchange.frames.append(error_frame(failure, retry=True))
     elif failure.kind == "connection":
         exchange.close = failure.close or Close(reason=failure.message, cause="network")
     else:
-        exchange.frames.append(error_frame(failure, retry=False))
+        exchange.frames.append(error_frame(failure, retry=None if mended else False))

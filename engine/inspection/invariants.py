@@ -25,7 +25,7 @@ class Invariants:
 
     def broken_by(self, state: State, event: Event) -> str | None:
         """Returns the promise that `event` breaks by following `state`, if any."""
-        if event.seq != state.seq + 1:
+        if event.follows != state.seq:
             return f"event {event.seq} stands in its place"
         if isinstance(event, events.Started) != (event.seq == 1):
             return "Started must be the first event of a log, and no other"
@@ -35,6 +35,8 @@ class Invariants:
             return f"connection {event.attempt} was never dialled"
         if isinstance(event, events.ToolStarted):
             return self._starting(state, event)
+        if isinstance(event, events.Imported):
+            pairing.check(event.items, state.settings.dialect)  # raises if they are unreadable
         if isinstance(event, events.RequestSent):
             return self._sending(state)
         if isinstance(event, events.ToolStopped) and not event.began:
@@ -63,16 +65,10 @@ class Invariants:
 
     def _sending(self, state: State) -> str | None:
         history, dialect = state.history, state.settings.dialect
-        checked = len(self._sound) if _extends(history, self._sound) else 0
+        checked = len(self._sound) if history.texts.starts_with(self._sound.texts) else 0
         self._sound = history
         # What is new is enough to clear a history, but only the whole can condemn it.
         return _unpaired(history, checked, dialect) and _unpaired(history, 0, dialect)
-
-
-def _extends(history: History, earlier: History) -> bool:
-    """Says whether a history has only grown: then it keeps the very same text objects."""
-    last = len(earlier) - 1
-    return 0 <= last < len(history) and history.texts[last] is earlier.texts[last]
 
 
 def _unpaired(history: History, start: int, dialect: DialectName) -> str | None:

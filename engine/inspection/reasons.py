@@ -1,7 +1,14 @@
 """Why the engine decided as it did, in words."""
 
-from turnfold.engine.events import CloseReason, Dialing, Ending, HangUpReason, Remedy, RequestSent
-from turnfold.engine.inspection.moments import Moment
+from turnfold.engine.events import (
+    AttemptFailed,
+    CloseReason,
+    Dialing,
+    Ending,
+    HangUpReason,
+    Remedy,
+    RequestSent,
+)
 from turnfold.engine.policy.recovery import TIMEOUTS
 from turnfold.engine.state import Call, State
 
@@ -13,6 +20,8 @@ FOR_HANGING_UP: dict[HangUpReason, str] = {
     "history_changed": "the response in flight was built on the old history",
     "steer_in_doubt": "the server may or may not hold a steer",
     "response_over": "its one response is over",
+    "probe_over": "the probe has its answer",
+    "closed": "the other side has closed it",
     "stopped": "the session is closing",
 }
 
@@ -37,6 +46,7 @@ _REMEDIES: dict[Remedy, str] = {
     "drop_reasoning": "the request goes again without reasoning",
     "repair": "the request goes again after repair",
     "use_http": "HTTP stands in for the socket",
+    "search": "probes will find what the provider rejects",
 }
 
 
@@ -52,6 +62,8 @@ def for_dialing(state: State, event: Dialing) -> str:
 
 def for_sending(state: State, event: RequestSent) -> str:
     """Says why a request holds the items that it does."""
+    if event.probe:
+        return "it leaves something out, to learn whether that is what the provider rejects"
     if event.parent:
         return f"this socket remembers the rest as {event.parent}"
     if state.connection.route == "http":
@@ -71,12 +83,11 @@ def for_ending(after: State, status: Ending) -> str:
     return _FOR_ENDING.get(status) or str(after.turn.failure)
 
 
-def after_failure(moment: Moment) -> str:
+def after_failure(after: State, event: AttemptFailed) -> str:
     """Returns what the engine chose to do about a failure."""
-    state, connection = moment.after, moment.after.connection
-    if moment.remedy:
-        return _REMEDIES[moment.remedy]
-    if connection.retry_at is not None:
-        budget, wait = state.settings.retry.max_retries, connection.retry_at - state.at
-        return f"retry {connection.retries} of {budget} follows in {wait:.2f} s"
-    return "no retry follows" if state.turn.failure else "no turn was waiting for it"
+    if event.retry_at is not None:
+        budget, wait = after.settings.retry.max_retries, event.retry_at - event.at
+        return f"retry {after.connection.retries} of {budget} follows in {wait:.2f} s"
+    if event.remedy in _REMEDIES:
+        return _REMEDIES[event.remedy]
+    return "no retry follows" if after.turn.failure else "no turn was waiting for it"

@@ -8,10 +8,12 @@ from attrs import frozen
 from turnfold.engine import events, pairing
 from turnfold.engine.dialects.errors import close_details
 from turnfold.engine.events import Event
+from turnfold.engine.history.edits import Edit, appending
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump
 from turnfold.engine.inspection import reasons
 from turnfold.engine.inspection.moments import Moment, moments
+from turnfold.engine.policy.calls import pending as pending_calls
 from turnfold.engine.results import Response, Result
 from turnfold.engine.settings import Settings
 from turnfold.engine.state import Call
@@ -60,7 +62,8 @@ def timeline(log: Iterable[Event]) -> Iterator[Entry]:
 
 def entries(moment: Moment) -> list[Entry]:
     """Returns the entries of one event."""
-    lines = (*_of_host(moment), *_of_link(moment), *_of_calls(moment), *_of_outcome(moment))
+    parts = (_of_host, _of_link, _of_calls, _of_outcome, _of_conclusion)
+    lines = (line for part in parts for line in part(moment))
     return [Entry(moment.event.seq, moment.event.at, *line) for line in lines]
 
 
@@ -98,10 +101,8 @@ def _of_host(moment: Moment) -> Iterator[_Line]:
             yield from map(_earlier, items)
         case events.Compacted(items):
             yield "session", f"compacted {_count(len(before.history), 'item')}", "", ""
-            yield from map(_earlier, items)
+            yield from _edit_lines(items)
         case events.InputAdded(items):
-            if after.conversation.rejections > before.conversation.rejections:
-                yield "repair", "took back what was last sent", "the provider rejected it", ""
             joins = after.turn.number == before.turn.number
             summary = f"{'joins' if joins else 'starts'} turn {after.turn.number}"
             yield "user", summary, "", "\n".join(map(text_of, items))
@@ -112,7 +113,7 @@ def _of_host(moment: Moment) -> Iterator[_Line]:
         case events.WarmUpAsked():
             yield "session", "warm-up asked for", "", ""
         case events.TurnEnded(status):
-            for call in tool_calls.pending(after) if status == "paused" else ():
+            for call in pending_calls(after) if status == "paused" else ():
                 yield "tool", f"{_label(call)} waits for {call.gate}", "", call.arguments
             reason = reasons.for_ending(after, status)
             yield "turn", f"turn {before.turn.number} {status}", reason, ""
@@ -127,15 +128,16 @@ def _of_link(moment: Moment) -> Iterator[_Line]:
         case events.Opened(attempt):
             yield "connection", f"#{attempt} open", "", ""
         case events.Closed(attempt, close):
-            said = "" if moment.failure or close.code == 1000 else close_details(close, event.at)
-            verb = "lost" if moment.failure else "ended"
-            yield "connection", f"#{attempt} {verb}", str(said), ""
-        case events.HungUp(attempt, why):
+            in_use = before.draft or before.connection.status == "connecting"
+            lost = in_use and before.connection.hears(attempt)  # the failure follows, in full
+            said = "" if lost or close.code == 1000 else close_details(close, event.at)
+            yield "connection", f"#{attempt} {'lost' if lost else 'ended'}", str(said), ""
+        case events.HungUp(attempt, why) if why != "closed":
             yield "connection", f"#{attempt} hung up", reasons.FOR_HANGING_UP[why], ""
         case events.RequestSent(start=start, end=end):
             size = _count(end - start, "new item" if event.parent else "item")
             summary = f"sent {size}" if event.parent else f"sent the whole history, {size}"
-            summary += ", to warm up" if event.warm_up else ""
+            summary += ", to warm up" if event.warm_up else ", as a probe" if event.probe else ""
             yield "request", summary, reasons.for_sending(before, event), ""
         case events.SteerSent(input=seq):
             yield "request", f"steered with event {seq}", "a response is in flight", ""
@@ -175,16 +177,39 @@ def _of_outcome(moment: Moment) -> Iterator[_Line]:
             yield "discard", "partial answer dropped", "it never finished", update.text
         elif isinstance(update, OtherFrame) and update.malformed:
             yield "failure", "a frame was malformed", "", update.text
-    if (failure := moment.failure) and not isinstance(moment.event, events.TurnEnded):
-        yield "failure", str(failure), reasons.after_failure(moment), ""
-    if moment.mended:
-        sizes = f"{len(moment.before.history)} items became {len(moment.after.history)}"
-        yield "repair", f"rewrote the history: {sizes}", "the provider rejected it", ""
+
+
+def _of_conclusion(moment: Moment) -> Iterator[_Line]:
+    before, after = moment.before, moment.after
+    rewrote = f"rewrote the history: {len(before.history)} items became {len(after.history)}"
+    match event := moment.event:
+        case events.AttemptFailed():
+            yield "failure", str(event.failure), reasons.after_failure(after, event), ""
+            if event.history is not None and event.history != appending(before.history, ()):
+                yield "repair", rewrote, "the provider rejected it", "\n".join(event.set_aside)
+        case events.HistoryRewritten(reason="rejected"):
+            yield "repair", "took back what was last sent", "the provider rejected it", ""
+        case events.HistoryRewritten() if after.history != before.history:
+            yield "repair", rewrote, "it held a call that will never be answered", ""
+        case events.ProbeAnswered(accepted):
+            yield "request", f"the probe was {'accepted' if accepted else 'refused'}", "", ""
+        case events.SearchEnded(set_aside=()):
+            yield "repair", "set nothing aside", "no probe showed a cause in the history", ""
+        case events.SearchEnded():
+            for name in event.set_aside:
+                yield "repair", f"set aside {name}", "only with it was the request refused", ""
+
+
+def _edit_lines(edit: Edit) -> Iterator[_Line]:
+    for entry in edit:
+        if isinstance(entry, dict):
+            yield _earlier(entry)
+        else:
+            yield "history", f"kept items {entry[0]} to {entry[1] - 1}", "", ""
 
 
 def _answer(response: Response, moment: Moment) -> str:
-    after = moment.after  # which holds the calls of only the last response to finish here
-    calls = after.conversation.calls if response is after.turn.response else ()
+    calls = moment.after.conversation.calls
     names = ", ".join(call.name for call in calls)
     summary = f"calls {names}" if names else "replied"
     if response.reason or response.status != "completed":

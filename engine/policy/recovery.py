@@ -1,18 +1,30 @@
-"""What a session does when a link is lost, a request fails, or a link must go."""
+"""Decides what a session does when a link is lost or a request fails."""
 
 from attrs import evolve
 
 from turnfold.engine import pairing
-from turnfold.engine.connection import ConnectionState, Fallback
+from turnfold.engine.commands import Action, HangUp, Record
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.dialects.errors import close_details
-from turnfold.engine.events import Closed, HangUpReason, HungUp, Remedy
-from turnfold.engine.policy.remedies import refuses_socket, remedy_for
+from turnfold.engine.events import (
+    AttemptFailed,
+    Fallback,
+    HangUpReason,
+    HungUp,
+    ProbeAnswered,
+    Remedy,
+)
+from turnfold.engine.history.edits import edit_between
+from turnfold.engine.policy import search
+from turnfold.engine.policy.remedies import (
+    is_overflow,
+    is_rejection,
+    next_retry,
+    refuses_socket,
+    remedy_for,
+)
 from turnfold.engine.results import Failure
 from turnfold.engine.state import State
-from turnfold.engine.transitions.conversation import repaired, restaged, revise, rewritten, settled
-
-# What a remedy that has been tried on this request turns into.
-_SECOND_TIME: dict[Remedy, Remedy] = {"rotate": "back_off"}
 
 TIMEOUTS: dict[HangUpReason, str] = {
     "connect_timeout": "the connection did not open within connect_timeout",
@@ -20,81 +32,72 @@ TIMEOUTS: dict[HangUpReason, str] = {
     "warm_up_timeout": "the server did not finish the warm-up within warm_up_timeout",
 }
 
-
-def detached(state: State, connection: ConnectionState) -> State:
-    """Forget all that lived on the old link: the draft, the chain, and steers that it held."""
-    state = revise(state, chain=None, inbox=restaged(state, "queued"))
-    return evolve(state, connection=connection, draft=None)
+# What a remedy that has been tried on this request turns into. The others turn into "give_up".
+_SECOND_TIME: dict[Remedy, Remedy] = {"rotate": "back_off"}
 
 
-def on_closed(state: State, event: Closed) -> State:
-    """A close costs a retry only if something was waiting on the link."""
-    connection = state.connection
-    if not connection.hears(event.attempt):
-        return state
-    lost, failure = connection.lost(event.close), close_details(event.close, event.at)
-    remedy = remedy_for(failure)
-    if connection.route == "http" and event.close.code == 1000 and state.draft:
+def after_close(state: State) -> Action:
+    """Returns what follows from the link's end, which costs a retry only if it was in use."""
+    connection, close = state.connection, state.connection.last_close
+    assert close
+    failure = close_details(close, state.at)
+    if connection.route == "http" and close.code == 1000 and state.draft:
         failure = evolve(failure, message="the HTTP response ended before the API's final event")
     if state.draft or connection.status == "connecting":
-        return _failed(state, lost, failure)
-    if remedy != "give_up" or connection.spent:
-        return settled(detached(state, lost))
-    return _given_up(detached(state, lost), failure)
+        return Record(failed(state, failure))
+    if remedy_for(failure) == "give_up" and not connection.spent:
+        return Record(AttemptFailed(failure, "give_up"))
+    return Record(HungUp(connection.attempt, "closed"))
 
 
-def on_hung_up(state: State, event: HungUp) -> State:
-    """A timeout is a failure. Any other hang-up is free."""
-    connection = state.connection
-    if event.attempt != connection.attempt:
-        return state
-    if event.reason in TIMEOUTS and connection.live:
-        return _failed(state, connection.hung_up(), Failure(TIMEOUTS[event.reason], "connection"))
-    return settled(detached(state, connection.hung_up()))
-
-
-def on_error(state: State, failure: Failure) -> State:
-    """Some hosts stop answering after an error, so the socket is always replaced."""
-    connection = state.connection.given_up("failure")
+def after_error(state: State, failure: Failure) -> Action:
+    """Returns what follows from an error frame. The link always goes: some hosts fall silent."""
     if state.draft is None:
-        return settled(detached(state, connection))
-    return _failed(state, connection, failure)
+        return HangUp(HungUp(state.connection.attempt, "failure"))
+    return Record(failed(state, failure))
 
 
-def _failed(before: State, connection: ConnectionState, failure: Failure) -> State:
-    """Apply the remedy for an attempt that was under way in `before`."""
-    state = revise(detached(before, connection), warm_up_wanted=False)
-    remedy = _remedy(before, failure)
-    warming = before.draft is not None and before.draft.purpose == "warm_up"
-    if warming or state.turn.status != "running":
-        return settled(evolve(state, connection=evolve(connection, last_failure=failure)))
+def after_timeout(state: State, reason: HangUpReason) -> Action:
+    """Returns what follows when the link's deadline has passed."""
+    if reason not in TIMEOUTS:
+        return HangUp(HungUp(state.connection.attempt, reason))
+    failure = Failure(TIMEOUTS[reason], "connection")
+    return Record(evolve(_with_remedy(state, failure), hang_up=reason))
 
-    if remedy == "back_off" or remedy == "give_up":
-        if refusal := connection.fallback.unproven:
-            if not _is_an_answer(before, failure):
-                return _given_up(_with_fallback(state, Fallback()), refusal)
-            state = evolve(state, connection=connection.proven())
-        if remedy == "give_up":
-            return _given_up(state, _explained(before, failure))
-        connection = state.connection.backing_off(failure, state.settings.retry, state.at)
-        state = evolve(state, connection=connection)
-        if connection.status == "closed":
-            return _given_up(state, connection.last_failure or failure)
-        return settled(state)
 
+def failed(state: State, failure: Failure) -> AttemptFailed | ProbeAnswered:
+    """Returns the conclusion from a failure of the attempt that is under way."""
+    if state.draft and state.draft.purpose == "probe" and search.refuses_probe(state, failure):
+        return ProbeAnswered(accepted=False)
+    return _with_remedy(state, failure)
+
+
+def _with_remedy(state: State, failure: Failure) -> AttemptFailed:
+    if state.turn.status != "running" or (state.draft and state.draft.purpose == "warm_up"):
+        return AttemptFailed(failure, None)
+    remedy = _remedy(state, failure)
     if remedy == "use_http":
-        state = _falling_back(state, _explained(before, failure))
-    elif remedy == "repair" or remedy == "drop_reasoning":
-        state = _mended(state, remedy)
-        if state.history == before.history and before.conversation.chain is None:
-            return _given_up(state, failure)  # the same request would fail the same way
-    connection = evolve(state.connection, status="reconnecting", last_failure=failure)
-    turn = evolve(state.turn, tried=(*state.turn.tried, remedy))
-    return settled(evolve(state, connection=connection, turn=turn))
+        return AttemptFailed(failure, remedy, fallback=_fallback(state, failure))
+    if remedy == "repair" or remedy == "drop_reasoning":
+        return _mending(state, failure, remedy)
+    if remedy != "back_off" and remedy != "give_up":
+        return AttemptFailed(failure, remedy)
+
+    fallback, proven = state.connection.fallback, None
+    if fallback.unproven:
+        if not _shows_http_works(state, failure):
+            return AttemptFailed(fallback.unproven, "give_up", fallback=Fallback())
+        proven = evolve(fallback, unproven=None)
+    if remedy == "back_off":
+        retry = next_retry(state.connection, failure, state.settings.retry, state.at)
+        if not isinstance(retry, Failure):
+            return AttemptFailed(failure, remedy, retry_at=retry, fallback=proven)
+        failure = retry
+    return evolve(_giving_up(state, _explained(state, failure)), fallback=proven)
 
 
 def _remedy(state: State, failure: Failure) -> Remedy:
-    """The remedy for this failure, given the settings and what has been tried."""
+    """Chooses the remedy for a failure, given the settings and what has been tried."""
     remedy, settings = remedy_for(failure), state.settings
     on_socket = state.connection.route == "websocket"
     if remedy == "give_up":
@@ -110,11 +113,44 @@ def _remedy(state: State, failure: Failure) -> Remedy:
     return _SECOND_TIME.get(remedy, "give_up") if remedy in state.turn.tried else remedy
 
 
-def _is_an_answer(state: State, failure: Failure) -> bool:
-    """Whether a failed attempt over HTTP shows that the API is served there at all."""
+def _giving_up(state: State, failure: Failure) -> AttemptFailed:
+    """Ends the turn with this failure, unless something in the history may be its cause."""
+    if state.draft is None or not is_rejection(failure):
+        return AttemptFailed(failure, "give_up")
+    if "repair" not in state.turn.tried and not is_overflow(failure):
+        repaired = pairing.repair(state.history, state.settings.dialect)
+        if repaired.changes:  # whatever the provider's words, a known fault is the first suspect
+            return AttemptFailed(
+                failure, "repair", history=edit_between(state.history, repaired.messages)
+            )
+    return AttemptFailed(failure, "search" if search.may_help(state, failure) else "give_up")
+
+
+def _mending(state: State, failure: Failure, remedy: Remedy) -> AttemptFailed:
+    dialect, items = dialect_named(state.settings.dialect), list(state.history)
+    if remedy == "drop_reasoning":
+        mended = pairing.without_reasoning(items, dialect.name)
+    elif (mended := pairing.repair(items, dialect.name).messages) == items:
+        mended = dialect.in_strict_order(items)
+    if mended == items and state.conversation.chain is None:
+        return _giving_up(state, failure)  # the same request would fail the same way
+    set_aside = ("the model's reasoning",) if remedy == "drop_reasoning" and mended != items else ()
+    edit = edit_between(state.history, mended)
+    return AttemptFailed(failure, remedy, history=edit, set_aside=set_aside)
+
+
+def _shows_http_works(state: State, failure: Failure) -> bool:
+    """Says whether a failed attempt over HTTP shows that the API is served there at all."""
     if state.draft and state.draft.size:
         return True
     return bool(failure.code or failure.type) or failure.status in (401, 413, 429, 502, 503, 504)
+
+
+def _fallback(state: State, failure: Failure) -> Fallback:
+    unproven = _explained(state, failure)
+    if failure.kind == "connection":
+        return Fallback(from_size=state.history.size, unproven=unproven)
+    return Fallback(until=state.at + state.settings.fallback_cooldown, unproven=unproven)
 
 
 def _explained(state: State, failure: Failure) -> Failure:
@@ -122,26 +158,3 @@ def _explained(state: State, failure: Failure) -> Failure:
         return failure
     size = f"the request, with {state.history.size:,} bytes of history, is too large for the socket"
     return evolve(failure, message=f"{size}: {failure.message}")
-
-
-def _falling_back(state: State, failure: Failure) -> State:
-    if failure.kind == "connection":
-        fallback = Fallback(from_size=state.history.size, unproven=failure)
-    else:
-        fallback = Fallback(until=state.at + state.settings.fallback_cooldown, unproven=failure)
-    return _with_fallback(state, fallback)
-
-
-def _with_fallback(state: State, fallback: Fallback) -> State:
-    return evolve(state, connection=evolve(state.connection, fallback=fallback))
-
-
-def _mended(state: State, remedy: Remedy) -> State:
-    if remedy == "repair":
-        return repaired(state)
-    return rewritten(state, lambda items: pairing.without_reasoning(items, state.settings.dialect))
-
-
-def _given_up(state: State, failure: Failure) -> State:
-    turn = evolve(state.turn, failure=failure) if state.turn.status == "running" else state.turn
-    return evolve(state, connection=state.connection.closed(failure), turn=turn)

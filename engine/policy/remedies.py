@@ -1,24 +1,32 @@
 """Chooses the remedy that suits a failure."""
 
 import re
+from zlib import crc32
+
+from attrs import evolve
 
 from turnfold.engine.close import Close
+from turnfold.engine.connection import ConnectionState
 from turnfold.engine.dialects import DIALECTS
 from turnfold.engine.events import Remedy
 from turnfold.engine.results import Failure
+from turnfold.engine.settings import RetryPolicy
 
-_BLAMES_INPUT = re.compile(
-    "context_(length|size|window)|invalid_prompt|_policy|image|request_too_large"
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|too[ _](long|large|many tokens)|maximum (prompt|number of)",
+    re.IGNORECASE,
 )
-_POINTS_AT_INPUT = re.compile(r"(input|messages)\b")
-_TOO_LONG = re.compile("prompt is too long|context (length|size|window)", re.IGNORECASE)
+_NOT_THE_HISTORY = re.compile(
+    "quota|billing|credit|_limit_|auth|api_key|model_not|not_found|Deployment"
+)
+_MEDIA = re.compile(r"\b(image|audio|video|pdf)", re.IGNORECASE)
 _NO_SOCKET_HERE = frozenset({200, 400, 403, 404, 405, 426, 501})
 _TRY_AGAIN = frozenset({408, 409, 429})
 _MESSAGE_TOO_BIG = 1009
 
 
 def remedy_for(failure: Failure) -> Remedy:
-    """The remedy that this failure calls for, whatever has been tried already."""
+    """Returns the remedy that this failure calls for, whatever has been tried already."""
     if failure.kind == "connection":
         return _for_close(failure.close) if failure.close else "back_off"
     if failure.should_retry is not None:
@@ -36,20 +44,47 @@ def remedy_for(failure: Failure) -> Remedy:
 
 
 def refuses_socket(close: Close) -> bool:
-    """Whether this answer to a handshake may mean that only the WebSocket is unwelcome."""
+    """Says whether this answer to a handshake may mean that only the WebSocket is unwelcome."""
     return close.status in _NO_SOCKET_HERE
 
 
-def blames_input(failure: Failure) -> bool:
-    """Whether the provider objected to what was said, so that sending it again cannot work."""
+def next_retry(
+    connection: ConnectionState, failure: Failure, policy: RetryPolicy, now: float
+) -> float | Failure:
+    """Returns the time of the next retry, or the failure to report if the policy allows none."""
+    hint, retries = failure.retry_after, connection.retries
+    if hint is not None and hint > policy.max_wait:
+        return failure
+    if retries >= policy.max_retries:
+        message = f"gave up after {retries} retries: {failure.message}"
+        return evolve(failure, kind="retries", message=message) if retries else failure
+    delay = policy.delays[min(retries, len(policy.delays) - 1)] if hint is None else hint
+    chance = crc32(f"{connection.seed} {connection.attempt}".encode()) / 2**32
+    return now + delay * (1 + policy.jitter * chance)
+
+
+def is_overflow(failure: Failure) -> bool:
+    """Says whether a rejected request was too large as a whole."""
     if failure.status == 413 or remedy_for(failure) == "use_http":
         return True
-    # A rate limit may well speak of input tokens.
-    return (failure.status or 0) < 429 and bool(
-        _BLAMES_INPUT.search(failure.code or failure.type or "")
-        or _POINTS_AT_INPUT.match(failure.param or failure.message)
-        or _TOO_LONG.search(failure.message)
-    )
+    return bool(_TOO_LONG.search(f"{failure.code} {failure.type} {failure.message}"))
+
+
+def is_rejection(failure: Failure) -> bool:
+    """Says whether the provider may have objected to something in the history.
+
+    Any refusal may, whatever its words, unless it is plainly about the account or the server. A
+    server's own error counts only if it names media: servers fail at random, so probes mislead.
+    """
+    if failure.final or failure.kind == "steps":
+        return False
+    if failure.status == 500:
+        return bool(_MEDIA.search(failure.message))
+    remedy = remedy_for(failure)
+    if failure.kind != "provider" or remedy == "back_off":
+        return remedy == "use_http"
+    about_content = failure.status is None or failure.status in (400, 403, 404, 413, 415, 422, 451)
+    return about_content and not _NOT_THE_HISTORY.search(f"{failure.code} {failure.type}")
 
 
 def _for_close(close: Close) -> Remedy:

@@ -1,1 +1,1 @@
-"""How each event changes the state."""
+"""How each event changes the state. Only `frames` knows a dialect, and it feeds only the draft."""

@@ -1,8 +1,8 @@
-"""The life of a turn, and of the session around it.
+"""What the host's events do to a turn, and to the session around it.
 
 idle -> running -> idle            the model replied
            |-----> paused          only the host can answer the open calls
-           |-----> interrupted     cancelled, stopped or crashed
+           |-----> interrupted     cancelled, closed or crashed
            +-----> failed          resuming runs any of these three again
 """
 
@@ -11,7 +11,6 @@ from collections.abc import Callable
 from attrs import evolve
 
 from turnfold.engine.connection import ConnectionState
-from turnfold.engine.dialects import dialect_named
 from turnfold.engine.events import (
     Cancelled,
     Compacted,
@@ -26,91 +25,77 @@ from turnfold.engine.events import (
     TurnResumed,
     WarmUpAsked,
 )
-from turnfold.engine.policy.recovery import detached
-from turnfold.engine.policy.remedies import blames_input
+from turnfold.engine.history.edits import edited
+from turnfold.engine.history.items import History
 from turnfold.engine.results import Failure
-from turnfold.engine.state import Call, Input, State, Turn
+from turnfold.engine.state import Call, CallStatus, Input, State, Turn
 from turnfold.engine.transitions.conversation import (
-    adopted,
-    from_elsewhere,
-    repaired,
+    detached,
+    opened,
+    require,
     revise,
-    settled,
-    withdrawn,
+    revise_turn,
+    with_input_placed,
 )
 
 STEP_LIMIT = Failure("the turn reached max_steps before the model replied", "steps")
 
 
 def on_started(state: State, event: Started) -> State:
-    """The log has its identity."""
+    """Gives the log its identity."""
     return revise(evolve(state, connection=ConnectionState(seed=event.seed)), uid=event.uid)
 
 
 def on_resumed(state: State, event: Resumed) -> State:
-    """Nothing runs until the new writer asks."""
-    return _orphaned(state, event.seed, _cut_off)
-
-
-def _cut_off(call: Call) -> Call:
-    return evolve(call, status="unknown") if call.executing else call
+    """Forgets the last writer's link and tools. Nothing runs until the new writer asks."""
+    return _taken_over(state, event.seed, _cut_off)
 
 
 def on_forked(state: State, event: Forked) -> State:
-    """Open calls keep their keys, so that an outside service can tell that it has seen them."""
-    state = _orphaned(state, state.connection.seed, from_elsewhere)
+    """Begins a copy. Open calls keep their keys, so that an outside service knows them again."""
+    state = _taken_over(state, state.connection.seed, _from_elsewhere)
     if state.turn.status == "paused":
-        state = evolve(state, turn=evolve(state.turn, status="interrupted"))
+        state = revise_turn(state, status="interrupted")
     return revise(state, uid=event.uid)
 
 
-def _orphaned(state: State, seed: int, doubt: Callable[[Call], Call]) -> State:
-    old = state.connection
-    state = _interrupted(state, ConnectionState(attempt=old.attempt, seed=seed))
-    return revise(state, calls=tuple(map(doubt, state.conversation.calls)))
-
-
 def on_stopped(state: State, event: Stopped) -> State:
-    """Only `Resumed` opens the connection again."""
+    """Closes the connection, until the next `Resumed`."""
     return _interrupted(state, state.connection.shut())
 
 
 def on_cancelled(state: State, event: Cancelled) -> State:
-    """No frame cancels a response, so the socket has to go."""
+    """Interrupts the turn. No frame cancels a response, so the link has to go."""
     return _interrupted(state, state.connection.given_up("cancelled"))
 
 
-def _interrupted(state: State, connection: ConnectionState) -> State:
-    state = revise(detached(state, connection), warm_up_wanted=False)
-    if state.turn.status != "running":
-        return state
-    return evolve(state, turn=evolve(state.turn, status="interrupted"))
-
-
 def on_configured(state: State, event: Configured) -> State:
-    """A chain is continued only under the settings that began it."""
-    return revise(evolve(state, settings=event.settings), chain=None)
+    """Changes the settings, which ends the chain. Another model has accepted nothing so far."""
+    old, new = state.settings, event.settings
+    accepted = state.conversation.accepted if (old.model, old.url) == (new.model, new.url) else 0
+    return revise(evolve(state, settings=new), chain=None, request_fields=None, accepted=accepted)
 
 
 def on_imported(state: State, event: Imported) -> State:
-    """A history that the model has yet to answer is an interrupted turn."""
-    state = adopted(state, event.items)
-    dialect = dialect_named(state.settings.dialect)
-    unanswered = event.items and dialect.awaits_reply(event.items[-1])
-    if state.conversation.calls or unanswered:
+    """Starts from a given history. One that the model has yet to answer is an interrupted turn."""
+    state = _starting_from(state, History().plus(event.items))
+    calls = tuple(_from_elsewhere(opened(call)) for call in event.calls)
+    # Some calls of the same response may have results already, which the new ones must join.
+    state = revise(state, calls=calls, needs_repair=bool(calls))
+    if event.reply_due:
         return evolve(state, turn=Turn(state.turn.number + 1, "interrupted", reply_due=True))
     return state
 
 
 def on_compacted(state: State, event: Compacted) -> State:
-    """Whatever is in flight was built on the old history."""
+    """Replaces the history, and drops any response that was built on the old one."""
     if state.draft:
         state = detached(state, state.connection.given_up("history_changed"))
-    return adopted(evolve(state, turn=evolve(state.turn, failure=None)), event.items)
+    return _starting_from(revise_turn(state, failure=None), edited(state.history, event.items))
 
 
 def on_warm_up_asked(state: State, event: WarmUpAsked) -> State:
-    """There is something to warm only on a socket that holds no chain, between turns."""
+    """Asks for a warm-up, but only between turns and on a socket that holds no chain."""
     if state.settings.route != "websocket" or state.turn.status != "idle" or state.draft:
         return state
     if state.conversation.chain or state.connection.stopped:
@@ -119,21 +104,84 @@ def on_warm_up_asked(state: State, event: WarmUpAsked) -> State:
 
 
 def on_input(state: State, event: InputAdded) -> State:
-    """Input joins the turn that is under way, or closes an unfinished one and starts the next."""
-    turn = state.turn
+    """Adds input to the turn that is under way, or abandons an unfinished one for the next."""
+    turn, conversation = state.turn, state.conversation
     steers = event.steer and turn.status == "running"
     if turn.status == "paused":
         state = _running(state, turn)
     elif turn.status != "running":
-        if turn.failure and blames_input(turn.failure):
-            state = withdrawn(state)
-        state = revise(state, calls=tuple(map(_abandoned, state.conversation.calls)))
-        state = _running(state, Turn(turn.number + 1, reply_due=True))
+        # A response that was to be continued leaves a call of the server's own open for ever.
+        continued = turn.response is not None and turn.response.status == "continued"
+        calls = tuple(map(_abandoned, conversation.calls))
+        state = _next_turn(
+            revise(state, calls=calls, needs_repair=conversation.needs_repair or continued)
+        )
     entry = Input(event.seq, event.items, "to_steer" if steers else "queued")
-    state = settled(revise(state, inbox=(*state.conversation.inbox, entry)))
-    if state.turn.number > turn.number and turn.response and turn.response.status == "continued":
-        return repaired(state)  # the server's own call stays open for ever now
-    return state
+    return with_input_placed(revise(state, inbox=(*conversation.inbox, entry)))
+
+
+def on_turn_resumed(state: State, event: TurnResumed) -> State:
+    """Lets an unfinished turn go on, with fresh budgets."""
+    turn = state.turn
+    if turn.status in ("idle", "running"):
+        return state
+    if event.run_open_calls:
+        state = revise(state, calls=tuple(map(_asked_for, state.conversation.calls)))
+    steps = 0 if turn.status == "failed" else turn.steps
+    return with_input_placed(_running(state, evolve(turn, steps=steps, tried=(), failure=None)))
+
+
+def on_turn_ended(state: State, event: TurnEnded) -> State:
+    """Ends the turn. Input that came too late for the reply starts the next one."""
+    turn = state.turn
+    require(turn.status == "running", "no turn is running")
+    state = evolve(state, inbound=None)
+    if event.status == "paused":
+        return revise_turn(state, status="paused")
+    if event.status == "failed":
+        return revise_turn(state, status="failed", failure=turn.failure or STEP_LIMIT, search=None)
+    if any(entry.stage != "note" for entry in state.conversation.inbox):
+        return with_input_placed(_next_turn(state))
+    return revise_turn(state, status="idle", failure=None)
+
+
+def _running(state: State, turn: Turn) -> State:
+    state = revise(state, warm_up_wanted=False)
+    return evolve(state, connection=state.connection.renewed(), turn=evolve(turn, status="running"))
+
+
+def _next_turn(state: State) -> State:
+    state = revise(state, input_from=len(state.history))
+    return _running(state, Turn(state.turn.number + 1, reply_due=True))
+
+
+def _interrupted(state: State, connection: ConnectionState) -> State:
+    state = revise(detached(state, connection), warm_up_wanted=False)
+    if state.turn.status != "running":
+        return state
+    return revise_turn(state, status="interrupted", search=None)
+
+
+def _taken_over(state: State, seed: int, doubt: Callable[[Call], Call]) -> State:
+    state = _interrupted(state, ConnectionState(attempt=state.connection.attempt, seed=seed))
+    return revise(evolve(state, format1=None), calls=tuple(map(doubt, state.conversation.calls)))
+
+
+def _starting_from(state: State, history: History) -> State:
+    return revise(
+        state, history=history, chain=None, accepted=0, input_from=len(history), needs_repair=False
+    )
+
+
+def _cut_off(call: Call) -> Call:
+    return evolve(call, status="unknown") if call.executing else call
+
+
+def _from_elsewhere(call: Call) -> Call:
+    """Marks an open call that may have run in another session, and runs here only on request."""
+    if call.result:
+        return call
+    return evolve(call, status="unknown", skip_reason=call.skip_reason or "unknown")
 
 
 def _abandoned(call: Call) -> Call:
@@ -142,38 +190,9 @@ def _abandoned(call: Call) -> Call:
     return evolve(call, skip_reason="not_run" if call.status == "pending" else "unknown")
 
 
-def on_turn_resumed(state: State, event: TurnResumed) -> State:
-    """The turn goes on with fresh budgets."""
-    turn = state.turn
-    if turn.status in ("idle", "running"):
-        return state
-    if event.run_open_calls:
-        state = revise(state, calls=tuple(map(_asked_for, state.conversation.calls)))
-    steps = 0 if turn.status == "failed" else turn.steps
-    return settled(_running(state, evolve(turn, steps=steps, tried=(), failure=None)))
-
-
 def _asked_for(call: Call) -> Call:
-    """One that started in this log stays unknown, and so runs again only if it is idempotent."""
+    """Lets a call from elsewhere run. One that started in this log still needs to be idempotent."""
     if call.status != "unknown" or call.skip_reason != "unknown":
         return call
-    return evolve(
-        call, skip_reason=None, status="pending" if call.started_at is None else "unknown"
-    )
-
-
-def _running(state: State, turn: Turn) -> State:
-    state = revise(state, warm_up_wanted=False)
-    return evolve(state, connection=state.connection.renewed(), turn=evolve(turn, status="running"))
-
-
-def on_turn_ended(state: State, event: TurnEnded) -> State:
-    """Input that came too late for the reply starts the next turn."""
-    turn = state.turn
-    if event.status == "paused":
-        return evolve(state, turn=evolve(turn, status="paused"))
-    if event.status == "failed":
-        return evolve(state, turn=evolve(turn, status="failed", failure=turn.failure or STEP_LIMIT))
-    if any(entry.stage != "note" for entry in state.conversation.inbox):
-        return settled(_running(state, Turn(turn.number + 1, reply_due=True)))
-    return evolve(state, turn=evolve(turn, status="idle", failure=None))
+    status: CallStatus = "pending" if call.started_at is None else "unknown"
+    return evolve(call, skip_reason=None, status=status)

@@ -14,7 +14,6 @@ from turnfold.engine import events
 from turnfold.engine.events import Event
 from turnfold.engine.inspection.verification import verify
 from turnfold.engine.log.codec import decode_log
-from turnfold.engine.policy.remedies import blames_input
 from turnfold.engine.reducer import fold, reduce
 from turnfold.engine.state import State
 from turnfold.engine.transitions.calls import result_of
@@ -146,10 +145,9 @@ def _check_nothing_lost(log: list[Event], observed: Observations) -> None:
 
     state, said, shortened = State(), {""}, False
     for event in log:
-        before, state = state, reduce(state, event)
+        state = reduce(state, event)
         said |= {state.turn.response.text} if state.turn.response else set()
-        failure = before.turn.failure
-        shortened |= isinstance(event, events.Compacted) or bool(failure and blames_input(failure))
+        shortened |= isinstance(event, events.Compacted) or bool(state.turn.set_aside)
     for reply in observed.replies:
         assert reply in said, f"the reply {reply!r} was returned, and is not in the log"
     seen = "".join(state.history.texts) + str(state.conversation.inbox)

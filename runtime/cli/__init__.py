@@ -19,6 +19,7 @@ _MODULES = {
     "fork": "sessions",
     "export": "sessions",
     "import": "sessions",
+    "prune": "prune",
     "serve": "serve",
 }
 

@@ -14,10 +14,11 @@ from turnfold.cli.show import print_timeline
 from turnfold.cli.terminal import one_line
 from turnfold.engine.errors import SessionNotFound
 from turnfold.engine.inspection.timeline import timeline
+from turnfold.engine.inspection.verification import verify
 from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.state import State
 from turnfold.opening import open_session
-from turnfold.replay.reading import opened, read_log, state_at, verify
+from turnfold.replay.reading import opened, read_log, state_at
 from turnfold.testing import Answer, Call, Drop, Say, SimulatedProvider
 
 _TEMPERATURES = {"Oslo": 4, "Lisbon": 17}

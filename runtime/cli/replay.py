@@ -16,10 +16,11 @@ from turnfold.engine.events import Event
 from turnfold.engine.history.jsontext import dump
 from turnfold.engine.inspection.moments import Moment
 from turnfold.engine.inspection.timeline import entries
+from turnfold.engine.inspection.verification import verify
 from turnfold.engine.log.codec import converter
 from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.updates import ReasoningDelta, TextDelta
-from turnfold.replay.reading import paced, read_log, request_at, state_at, verify
+from turnfold.replay.reading import paced, read_log, request_at, state_at
 
 _KINDS_SHOWN = ("user", "tool", "result", "placeholder", "discard", "failure", "repair", "turn")
 
@@ -98,8 +99,11 @@ def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> list[fl
 @click.option("--delays", callback=_seconds, metavar="1,2,4", help="Try one with these delays.")
 @click.option("--jitter", type=float, help="Try one with this jitter.")
 @click.option("--max-wait", type=float, help="Try one with this longest wait.")
+@click.option(
+    "--today", is_flag=True, help="Decide again also where another release wrote the log."
+)
 @click.option("--json", "as_json", is_flag=True, help="Report as a JSON object.")
-def verify_command(store: str, session: str, as_json: bool, **policy: Any) -> None:
+def verify_command(store: str, session: str, today: bool, as_json: bool, **policy: Any) -> None:
     """Decide again at each event, and name the first place where the log differs.
 
     Exits with 0 if there is none, 1 for a divergence or a damaged record, and 2 if the session
@@ -109,7 +113,7 @@ def verify_command(store: str, session: str, as_json: bool, **policy: Any) -> No
     changes = {name: value for name, value in policy.items() if value is not None}
     with progress("verifying events", read_log(store, session)) as events:
         retry = evolve(_recorded_policy(store, session), **changes) if changes else None
-        divergence = verify(events, retry=retry)
+        divergence = verify(events, retry=retry, today=today)
     if as_json:
         click.echo(dump({"session": session, "divergence": divergence and asdict(divergence)}))
     else:

@@ -13,7 +13,8 @@ from turnfold.driver.threads import Threads
 from turnfold.engine.errors import StoreError, TurnfoldError
 from turnfold.engine.events import Event
 from turnfold.engine.log import snapshots
-from turnfold.engine.log.codec import decode_log, encode
+from turnfold.engine.log.codec import Cursor, encode
+from turnfold.engine.log.echoes import Echoes
 from turnfold.engine.reducer import fold
 from turnfold.engine.state import State
 from turnfold.stores import Snapshot, Store, Writer
@@ -52,7 +53,8 @@ class Journal:
         self._session = session
         self._owns_store = owns_store
         self._since_snapshot = 0
-        self._last_appended: int | None = None
+        self._cursor = Cursor(session)
+        self._last_appended = ""
         self._unwritten = 0
         if (shared := _shared.get(None)) is None:
             _shared.set(shared := _Shared())
@@ -68,7 +70,7 @@ class Journal:
 
     def record(self, event: Event) -> str:
         """Returns the event's record, which counts as unwritten until it is appended."""
-        record = encode(event)
+        record = encode(event, self._cursor.echoes)
         self._count_unwritten(len(record))
         return record
 
@@ -103,10 +105,8 @@ class Journal:
     def _load(self) -> State:
         try:
             self._writer = self._store.open(self._session)
-            snapshot = self._writer.load_snapshot()
-            state = (snapshot and snapshots.thaw(snapshot.data)) or State()
-            records = self._counted(self._writer.read(state.seq))
-            state = fold(decode_log(records, self._session, state.seq), state)
+            state, records = self._from_snapshot() or (State(), self._writer.read(0))
+            state = fold(map(self._cursor.decode, self._counted(records)), state)
         except BaseException:
             self._release()
             raise
@@ -114,28 +114,42 @@ class Journal:
             logger.warning("session %r: %s", self._session, self._writer.set_aside)
         return state
 
+    def _from_snapshot(self) -> tuple[State, Iterator[str]] | None:
+        """Returns the snapshot's state and the records after it, if it fits the log."""
+        if (snapshot := self._writer.load_snapshot()) is None:
+            return None
+        records = iter(self._writer.read(snapshot.seq - 1))
+        if (thawed := snapshots.thaw(snapshot.data, next(records, ""))) is None:
+            return None
+        state, echoes = thawed
+        self._cursor = Cursor(self._session, snapshot.seq, state.seq, Echoes(echoes))
+        return state, records
+
     def _counted(self, records: Iterator[str]) -> Iterator[str]:
         for record in records:
             self._since_snapshot += len(record)
             yield record
 
     def _append(self, records: Sequence[str], state: State, sync: bool) -> None:
-        self._writer.append(state.seq - len(records) + 1, records, sync=sync)
-        self._last_appended = state.seq
+        self._writer.append(self._cursor.records + 1, records, sync=sync)
+        self._cursor.records += len(records)
+        self._cursor.seq, self._last_appended = state.seq, records[-1]
         self._since_snapshot += sum(map(len, records))
         self._snapshot_after(_SNAPSHOT_AFTER + state.history.size, state)
 
     def _snapshot_after(self, allowance: int, state: State) -> None:
         if self._since_snapshot > allowance and state.draft is None:
-            self._writer.save_snapshot(Snapshot(state.seq, snapshots.freeze(state)))
+            echoes = self._cursor.echoes.names(state.seq)
+            data = snapshots.freeze(state, self._last_appended, echoes)
+            self._writer.save_snapshot(Snapshot(self._cursor.records, data))
             self._since_snapshot = 0
 
     def _close(self, records: Sequence[str], state: State, sync: bool) -> None:
         try:
             if records:
                 self._append(records, state, sync)
-            if state.seq == self._last_appended:
-                self._snapshot_after(_SNAPSHOT_AT_CLOSE_AFTER, state)
+            if self._last_appended and state.seq == self._cursor.seq:
+                self._snapshot_after(max(_SNAPSHOT_AT_CLOSE_AFTER, state.history.size // 2), state)
         finally:
             self._release()
 

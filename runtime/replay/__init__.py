@@ -5,7 +5,8 @@
 
 from turnfold.engine.inspection.overview import Overview
 from turnfold.engine.inspection.timeline import Entry, timeline
-from turnfold.engine.inspection.verification import Divergence
+from turnfold.engine.inspection.verification import Divergence, verify
+from turnfold.replay.pruning import Pruning, prune
 from turnfold.replay.reading import (
     list_sessions,
     play,
@@ -13,7 +14,6 @@ from turnfold.replay.reading import (
     replay_transport,
     request_at,
     state_at,
-    verify,
 )
 from turnfold.replay.report import to_html
 from turnfold.replay.writing import export, fork, import_transcript
@@ -23,6 +23,7 @@ __all__ = [
     "Divergence",
     "Entry",
     "Overview",
+    "Pruning",
     "ReplayMismatch",
     "ReplayTransport",
     "export",
@@ -30,6 +31,7 @@ __all__ = [
     "import_transcript",
     "list_sessions",
     "play",
+    "prune",
     "read_log",
     "replay_transport",
     "request_at",

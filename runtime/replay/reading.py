@@ -5,20 +5,18 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
 from os import PathLike
 from typing import TYPE_CHECKING, TypeAlias
 
+from attrs import evolve
+
 from turnfold.engine.errors import LogDamaged, TurnfoldError, UsageError
-from turnfold.engine.events import Event, RequestSent, SteerSent
+from turnfold.engine.events import Event, Pruned, RequestSent, SteerSent
 from turnfold.engine.history.items import Item
-from turnfold.engine.inspection import verification
 from turnfold.engine.inspection.moments import Moment, moments
 from turnfold.engine.inspection.overview import Overview, overview
-from turnfold.engine.inspection.verification import Divergence
-from turnfold.engine.log.codec import decode_log
+from turnfold.engine.log.codec import Cursor
 from turnfold.engine.reducer import fold
-from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.state import State
 from turnfold.engine.updates import Update
 from turnfold.stores import Store, open_store
@@ -59,20 +57,43 @@ def read_log(
 
     Records after `until` are not looked at, so the sound start of a damaged log can be read.
     """
+    with opened(store) as source:
+        for _, event in read_records(source, session, until=until, follow=follow):
+            yield event
+
+
+def read_records(
+    store: Store, session: str, *, until: int | None = None, follow: bool = False
+) -> Iterator[tuple[str, Event]]:
+    """Yields a session's records, each with its event, as `read_log` describes."""
     if until is not None and until < 1:
         raise UsageError(f"there is no event {until}: events count from 1")
-    with opened(store) as source:
-        seen = 0
-        while True:
-            records = islice(source.read(session, seen), until and min(until - seen, 1 << 62))
-            for event in decode_log(records, session, seen):
+    cursor, last, seen = Cursor(session), "", 0
+    while True:
+        records = iter(store.read(session, max(cursor.records - 1, 0)))
+        if last and next(records, None) != last:  # it was pruned meanwhile
+            cursor, records = Cursor(session), iter(store.read(session, 0))
+        for last in records:
+            event = cursor.decode(last)
+            if until and event.seq > until:  # that event was pruned
+                return
+            if event.seq > seen:
+                yield last, event if event.follows == seen else _rest_of(event, seen)
                 seen = event.seq
-                yield event
-            if seen == until or not follow:
-                break
-            time.sleep(_POLL)
-    if until and seen < until:
+            if seen == until:
+                return
+        if not follow:
+            break
+        time.sleep(_POLL)
+    if until:
         raise UsageError(f"there is no event {until}: session {session!r} ends at event {seen}")
+
+
+def _rest_of(event: Event, seen: int) -> Event:
+    """Shortens a pruned run whose first events a follower has already seen."""
+    if not isinstance(event, Pruned):
+        raise LogDamaged(f"event {event.seq} cannot follow event {seen}")
+    return evolve(event, count=event.seq - seen)
 
 
 def state_at(log: Iterable[Event], seq: int | None = None) -> State:
@@ -110,24 +131,6 @@ def paced(log: Iterable[Event], speed: float) -> Iterator[Moment]:
         yield moment
 
 
-def verify(log: Iterable[Event], *, retry: RetryPolicy | None = None) -> Divergence | None:
-    """Returns the first event that is damaged, or is not what the engine would decide, if any.
-
-    With `retry`, also the first thing that this policy would have done differently.
-    """
-    seq = 0
-
-    def counted() -> Iterator[Event]:
-        nonlocal seq
-        for seq, event in enumerate(log, 1):  # noqa: B007
-            yield event
-
-    try:
-        return verification.verify(counted(), retry=retry)
-    except LogDamaged as error:
-        return Divergence(seq + 1, str(error))
-
-
 def replay_transport(
     log: Iterable[Event],
     *,
@@ -154,6 +157,8 @@ def replay_transport(
 
 def _until(log: Iterable[Event], seq: int | None) -> Iterator[Event]:
     for event in log:
+        if seq is not None and event.follows < seq < event.seq:  # it was pruned
+            return
         yield event
         if event.seq == seq:
             return

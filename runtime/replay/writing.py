@@ -1,10 +1,8 @@
 """New sessions from old ones and from other programs' transcripts, and transcripts from ours."""
 
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from time import time
 from typing import TYPE_CHECKING
 
@@ -19,8 +17,9 @@ from turnfold.engine.log.codec import encode
 from turnfold.engine.reducer import fold
 from turnfold.engine.settings import Settings
 from turnfold.engine.state import State
-from turnfold.replay.reading import StoreLike, opened, read_log
-from turnfold.stores import JsonlStore, Store, errors, files
+from turnfold.replay.reading import StoreLike, opened, read_records
+from turnfold.stores import Store
+from turnfold.stores.protocol import ReplacingWriter
 
 if TYPE_CHECKING:
     from turnfold.stores.transcripts import Transcript
@@ -39,12 +38,16 @@ def fork(
     The copy goes to the store `into`, or to the same one. Its open calls count as unknown, because
     the original may run them. The original is only read, and may be damaged after `at`.
     """
+    last = Event()
+
+    def records(source: Store) -> Iterator[str]:
+        nonlocal last
+        for record, last in read_records(source, session, until=at):  # noqa: B007
+            yield record
+        yield encode(Forked(secrets.token_hex(8), session, seq=last.seq + 1, at=last.at))
+
     with opened(store) as source, opened(source if into is None else into) as target:
-        records = []
-        for last in read_log(source, session, until=at):
-            records.append(encode(last))
-        forked = Forked(secrets.token_hex(8), session, seq=last.seq + 1, at=last.at)
-        _create(target, new_session, [*records, encode(forked)])
+        _create(target, new_session, records(source))
     return last.seq
 
 
@@ -77,21 +80,12 @@ def export(log: Iterable[Event]) -> list[Item]:
     return pairing.repair(messages, dialect).messages if waiting else messages
 
 
-def _create(store: Store, session: str, records: Sequence[str]) -> None:
+def _create(store: Store, session: str, records: Iterable[str]) -> None:
     """Writes a whole log or none of it: part of a fork would pass for the original."""
     with closing(store.open(session)) as writer:
         if writer.set_aside or next(writer.read(), None) is not None:
             raise UsageError(f"session {session!r} already exists: choose another id")
-        if isinstance(store, JsonlStore):  # a database appends in a transaction, a file cannot
-            _move_in(store.folder, session, records)
+        if isinstance(writer, ReplacingWriter):
+            writer.replace(records)
         else:
-            writer.append(1, records, sync=True)
-
-
-def _move_in(folder: Path, session: str, records: Sequence[str]) -> None:
-    with errors.reporting(folder), TemporaryDirectory(prefix=".new-", dir=folder) as staging:
-        with closing(JsonlStore(staging).open(session)) as writer:
-            writer.append(1, records, sync=True)
-        for file in sorted(Path(staging).iterdir(), key=lambda file: file.suffix == ".jsonl"):
-            file.replace(folder / file.name)
-        files.sync_folder(folder)
+            writer.append(1, list(records), sync=True)

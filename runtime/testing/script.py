@@ -7,7 +7,9 @@ from typing import Any, TypeAlias
 from attrs import define, field, frozen
 from attrs.validators import optional
 
+from turnfold.engine.dialects.pieces import NOTES
 from turnfold.engine.errors import UsageError
+from turnfold.engine.history.jsontext import dump
 from turnfold.testing.faults import Error, Fault, Together
 from turnfold.testing.quirks import Quirk
 from turnfold.testing.request import Request
@@ -103,11 +105,20 @@ class ScriptCursor:
             self._entries = checked(script, Step | Fault, "script", "a step such as Say('text')")
         self._position = 0
         self._rules: list[_RuleInForce] = []
+        self._last_struck: tuple[Request, Fault] | None = None
         self.errors: list[Exception] = []
 
     def set_rules(self, rules: Iterable[Rule]) -> None:
         """Puts these rules in force, in place of any others."""
         self._rules = [*map(_RuleInForce, checked(rules, Rule, "rules", "Rule(fault, when=...)"))]
+
+    def fault_for_probe(self, request: Request) -> Fault | None:
+        """Returns the listed fault that struck the last request, if this one probes for its cause.
+
+        Such a fault has no cause in the history, so leaving something out must not cure it.
+        """
+        struck, fault = self._last_struck or (None, None)
+        return fault if struck and _notes_in(request) > _notes_in(struck) else None
 
     def choose(
         self, request: Request, fault: Fault | None, now: float
@@ -116,6 +127,7 @@ class ScriptCursor:
 
         The faults are those of the rules, and then `fault` or else the script's own.
         """
+        listed = fault is not None or not self._function
         try:
             outcomes = [rule.apply(request, now) for rule in self._rules]
             step, bookmark = next((each for each in outcomes if isinstance(each, Step)), None), 0
@@ -123,6 +135,7 @@ class ScriptCursor:
                 step, fault, bookmark = self._follow_script(request, fault)
         except Exception as error:
             return _PLACEHOLDER, Together(self.note_error(error)), 0
+        self._last_struck = (request, fault) if fault and listed else None
         standing = (each for each in outcomes if isinstance(each, Fault))
         return step, Together(*standing, fault), bookmark
 
@@ -155,6 +168,11 @@ class ScriptCursor:
     def advance(self, bookmark: int) -> None:
         """Moves past a step whose response was delivered."""
         self._position = max(self._position, bookmark)
+
+
+def _notes_in(request: Request) -> int:
+    history = dump(request.history)
+    return sum(map(history.count, {*NOTES.values()}))
 
 
 def _step_and_fault(chosen: object) -> tuple[Step, Fault | None]:

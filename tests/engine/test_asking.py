@@ -47,12 +47,12 @@ def test_a_new_log_starts_with_its_settings_and_its_history_repaired():
     assert asking.opening(State(), SETTINGS, [GO, call(), GO], "u", 3) == [
         events.Started("u", 3),
         events.Configured(SETTINGS),
-        events.Imported((GO, call(), output(UNKNOWN_OUTCOME), GO)),
+        events.Imported((GO, call(), output(UNKNOWN_OUTCOME), GO), reply_due=True),
     ]
     assert asking.opening(State(), Settings(), [], "u", 3) == [events.Started("u", 3)]
 
 
-@pytest.mark.parametrize("scene", [answered, lambda: Play().take(events.Imported((GO, HI)))])
+@pytest.mark.parametrize("scene", [answered, lambda: Play().imports(*(GO, HI))])
 def test_a_session_that_has_begun_keeps_its_history_and_dialect(scene):
     state = scene().state
     assert asking.opening(state, state.settings, [GO], "u", 3) == [events.Resumed(3)]
@@ -97,7 +97,7 @@ def test_settings_and_history_change_only_between_turns():
 
 
 def test_nothing_is_asked_of_a_session_without_a_model():
-    state = Play(model="").take(events.Imported((GO,))).state
+    state = Play(model="").imports(*(GO,)).state
     message = "this session has no model yet: pass model= to open_session"
     assert refusal(asking.add_input, state, "Go") == message
     assert refusal(asking.resume, state) == refusal(asking.warm_up, state) == message
@@ -187,7 +187,7 @@ def test_a_writer_without_the_tool_may_not_use_up_its_call():
 
 
 def test_a_tool_is_needed_only_for_a_call_that_would_run():
-    imported = Play().take(events.Imported((GO, call("missing")))).state
+    imported = Play().imports(*(GO, call("missing"))).state
     assert asking.resume(imported) == events.TurnResumed()
     assert "has to run 'missing'" in refusal(asking.resume, imported, run_open_calls=True)
     started = without_tools(calling("plain").crash())
@@ -223,7 +223,7 @@ def test_compaction_takes_a_summary_or_a_sound_history():
     state = answered().state
     summary = user("Summary of the conversation so far:\n\nShort")
     assert asking.compact(state, "Short") == events.Compacted((summary,))
-    assert asking.compact(state, iter([GO, HI])) == events.Compacted((GO, HI))
+    assert asking.compact(state, iter([GO, HI])) == events.Compacted(((0, 2),))
     assert refusal(asking.compact, state, " ") == WRONG_KIND + "blank text"
     for items in ([], [GO, call()]):
         assert refusal(asking.compact, state, items) == (

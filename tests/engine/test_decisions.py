@@ -1,4 +1,5 @@
 from hashlib import sha256
+from unittest.mock import ANY
 
 from support.play import GO, HI, Play, answered, asked, call, calling, completed, output, user
 from turnfold.engine import State, ToolSpec, decide
@@ -14,7 +15,7 @@ def test_a_request_is_logged_by_its_range_parent_and_digest():
         return sha256(play.commands[0].text.encode()).hexdigest()[:16]
 
     play = asked()
-    assert play.did == [RequestSent(1, 0, 1, None, digest(play))]
+    assert play.did == [RequestSent(1, 0, 1, None, digest(play), fields=ANY)]
     play.hear(completed("r1", HI)).say("More", at=105)
     assert (play.did, play.wake) == ([RequestSent(1, 2, 3, "r1", digest(play))], 405)
     assert play.sent[-1]["type"] == "response.create"

@@ -122,7 +122,7 @@ def survives(name, frames):
     assert play.kinds == ["RequestSent"]
     assert verify(play.log) is None
     assert list(timeline(play.log))
-    assert freeze(thaw(freeze(play.state))) == freeze(play.state)
+    assert freeze(thaw(freeze(play.state))[0]) == freeze(play.state)
 
 
 @pytest.mark.parametrize("name", STREAMS)
@@ -140,7 +140,7 @@ def test_no_refusal_raises(status, body, wait):
 
 
 def eventful():
-    play = Play().take(events.Imported((GO, HI))).say().open().hear(created()).say(steer=True)
+    play = Play().imports(*(GO, HI)).say().open().hear(created()).say(steer=True)
     play.hear(completed("r1", call("slow"), call("gated", "c1"), call(call_id="c2")))
     play.finish(2).wait().take(events.CallApproved(play.calls[1].key)).resume().finish(1)
     return play.drop(status=503).wait().open().hear(delta("a")).crash().resume()

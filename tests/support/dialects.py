@@ -30,7 +30,8 @@ RESULTS = [
 
 
 def request(dialect, route="http", extra=None, **settings):
-    return json.loads(dialect.request(Settings("m", **settings), route, texts(GO, GO), extra or {}))
+    fields = dialect.fields(Settings("m", **settings), route) | (extra or {})
+    return json.loads(dialect.request(fields, texts(GO, GO)))
 
 
 def read(dialect, frame):

@@ -2,7 +2,18 @@
 
 import json
 
-from turnfold.engine import Close, Settings, State, ToolSpec, advance, decide, events, stamp
+from turnfold.engine import (
+    FORMAT,
+    Close,
+    Settings,
+    State,
+    ToolSpec,
+    advance,
+    asking,
+    decide,
+    events,
+    stamp,
+)
 from turnfold.engine.commands import Send, Wake
 from turnfold.engine.results import Result
 from turnfold.engine.settings import RetryPolicy
@@ -20,21 +31,24 @@ TOOLS = (
 
 
 class Play:
-    """Takes a fact, then every decision that follows. `did` and `told` hold what came of it."""
+    """Takes a fact, then every decision that follows. See `concluded`, `did` and `told`."""
 
-    def __init__(self, seed=7, **settings):
+    def __init__(self, seed=7, format=FORMAT, **settings):
         self.state, self.log, self.sent = State(), [], []
-        self.take(events.Started("u", seed), at=START)
+        self.take(events.Started("u", seed, format), at=START)
         defaults = {"model": "m", "tools": TOOLS, "retry": STEADY}
         self.take(events.Configured(Settings(**defaults | settings)))
 
     def take(self, fact, at=0.0):
-        self.commands, self.told = [], []
+        self.commands, self.concluded, self.told = [], [], []
         self.add(fact, at)
         while (due := decide(self.state)) and not isinstance(due[0], Wake):
-            assert len(self.commands) < 50, "the engine never stops deciding"
+            assert len(self.commands) + len(self.concluded) < 50, "the engine never stops deciding"
             for command in due:
-                self.commands.append(command)
+                if isinstance(command.intent, events.Conclusion):
+                    self.concluded.append(command.intent)
+                else:
+                    self.commands.append(command)
                 self.add(command.intent)
                 if isinstance(command, Send):
                     self.sent.append(json.loads(command.text))
@@ -50,6 +64,9 @@ class Play:
 
     def say(self, text="Go", steer=False, at=0.0):
         return self.take(events.InputAdded((user(text),), steer), at)
+
+    def imports(self, *items):
+        return self.take(asking.imported(self.state, self.state.settings, items, "u"))
 
     def open(self, at=0.0):
         return self.take(events.Opened(self.link.attempt), at)

@@ -11,7 +11,7 @@ from turnfold.engine import events
 from turnfold.engine.log.codec import encode
 from turnfold.replay import read_log
 from turnfold.stores import MemoryStore, open_store
-from turnfold.testing import Answer, Call, Drop, Error, Hold, Say, SimulatedProvider, Stall
+from turnfold.testing import Answer, Call, Drop, Error, Hold, Rule, Say, SimulatedProvider, Stall
 
 DIALECTS = ("responses", "chat", "anthropic")
 STEADY = RetryPolicy(max_retries=3, delays=(1, 2), jitter=0)
@@ -51,8 +51,8 @@ def converse(transport, act=go, *, store=None, **options):
     return run(main), list(read_log(store, "s"))
 
 
-def record(script=LOOP, faults=(), act=go, dialect="responses", handshakes=(), **options):
-    provider = SimulatedProvider(script, faults=faults, handshakes=handshakes)
+def record(script=LOOP, faults=(), act=go, dialect="responses", handshakes=(), rules=(), **options):
+    provider = SimulatedProvider(script, faults=faults, handshakes=handshakes, rules=rules)
     return converse(provider.transport(dialect), act, **options)[1]
 
 
@@ -89,7 +89,7 @@ def dropped():
 def restarted(kind, act=lambda session: session.resume(), script=LOOP, **options):
     """The tool loop, whose writer died just after its first event of this kind."""
     crashed = upto(record(**options), kind)
-    answered = any(isinstance(event, events.Received) for event in crashed)
+    answered = any(isinstance(event, events.ResponseAccepted) for event in crashed)
     return record(script[answered:], act=act, store=save(crashed, MemoryStore()), **options)
 
 
@@ -147,7 +147,12 @@ SCENES = {
     "steered": {"script": TWO, "faults": [Stall("text", seconds=1)], "act": interject(True)},
     "warmed": {"act": warm},
     "exhausted": {"faults": [Drop()] * 4, "act": fail},
-    "withdrawn": {"faults": [Error("context_length_exceeded")], "act": fail_then_go},
+    "set aside": {
+        "rules": [
+            Rule(Error("invalid_prompt"), when=lambda request: request.user_texts[0] == "Go")
+        ],
+        "act": fail_then_go,
+    },
     "step limit": {"max_steps": 1, "act": fail},
     "compacted": {"script": [*LOOP, Say("Again.")], "act": compact},
     "reasoning dropped": {

@@ -1,11 +1,12 @@
 """Anthropic's Messages API."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from turnfold.engine.dialects.anthropic import frames, pairing
 from turnfold.engine.dialects.names import wire_name
+from turnfold.engine.dialects.pieces import Piece, call_pieces, content_pieces, part_pieces
 from turnfold.engine.dialects.protocol import Dialect
 from turnfold.engine.dialects.schemas import ANTHROPIC, strictest
 from turnfold.engine.events import Remedy
@@ -73,3 +74,23 @@ class Anthropic(Dialect):
             return {"type": "text", "text": content}
         source = {"type": "base64", "media_type": content.media_type, "data": content.base64}
         return {"type": "image", "source": source}
+
+    def pieces(self, items: Sequence[Item], position: int) -> Iterator[Piece]:
+        content, replies = items[position].get("content"), self.from_model(items[position])
+        if not isinstance(content, list):
+            yield from super().pieces(items, position)
+            return
+        if replies:
+            yield Piece("item", (position,))
+        for number, block in enumerate(content):
+            path = position, "content", number
+            if block["type"] == "tool_result":
+                yield from content_pieces(
+                    block.get("content"), (*path, "content"), "result", self.part
+                )
+            elif block["type"] == "tool_use":
+                yield from call_pieces(path, "input", dict)
+            elif block["type"] in ("thinking", "redacted_thinking"):
+                yield Piece("reasoning", path)
+            else:
+                yield from part_pieces(block, path, "reply" if replies else "prompt", self.part)

@@ -1,15 +1,18 @@
 """The Chat Completions API, as OpenAI and its many clones speak it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import ClassVar
 
 from turnfold.engine.dialects.chat import frames, pairing
 from turnfold.engine.dialects.names import wire_name
+from turnfold.engine.dialects.pieces import Piece, call_pieces, content_pieces
 from turnfold.engine.dialects.protocol import Dialect
 from turnfold.engine.dialects.schemas import strictest
 from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import dump
 from turnfold.engine.results import Image, Result, ToolCall
 from turnfold.engine.settings import Route, Settings
 
@@ -22,7 +25,8 @@ class Chat(Dialect):
 
     essential = re.compile('"choices"')
     error_phrases: ClassVar[Mapping[Remedy, str]] = {
-        "repair": "did not have response messages|must be a response to a prece",
+        "repair": "did not have response messages|must be a response to a prece"
+        "|Unexpected role .user. after role",
     }
 
     pairing = pairing
@@ -68,3 +72,25 @@ class Chat(Dialect):
                 attached += self.parts(f"Attached to the result of call {call.id}:", result)
         items = super().answer([(call, Result(result.text)) for call, result in results])
         return [*items, {"role": "user", "content": attached}] if attached else items
+
+    def pieces(self, items: Sequence[Item], position: int) -> Iterator[Piece]:
+        item = items[position]
+        if item.get("role") == "tool":
+            yield from content_pieces(item["content"], (position, "content"), "result", self.part)
+            return
+        yield from super().pieces(items, position)
+        for number, call in enumerate(item.get("tool_calls") or ()):
+            if "function" in call:
+                path = position, "tool_calls", number, "function"
+                yield from call_pieces(path, "arguments", dump)
+        for field in filter(item.__contains__, (*pairing.REASONING, "extra_content")):
+            yield Piece("reasoning", (position, field))
+
+    def in_strict_order(self, items: list[Item]) -> list[Item]:
+        # Mistral's models refuse a user's message straight after a tool's.
+        ordered = items[:1]
+        for before, item in pairwise(items):
+            if before.get("role") == "tool" and item.get("role") == "user":
+                ordered.append({"role": "assistant", "content": "I have the results."})
+            ordered.append(item)
+        return ordered

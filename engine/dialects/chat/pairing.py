@@ -23,7 +23,7 @@ _LONGEST_ID = 40
 # OpenRouter makes longer ids from the tool's name, and ties Gemini's signatures to them.
 _ROUTED_PREFIX, _LONGEST_ROUTED_ID = "tool_", 64
 _PAYLOAD = ("content", "tool_calls", "refusal", "audio", "function_call")
-_REASONING = ("reasoning", "reasoning_content", "reasoning_details")
+REASONING = ("reasoning", "reasoning_content", "reasoning_details")
 
 
 def scan(messages: list[Item], ledger: Ledger) -> None:
@@ -205,8 +205,8 @@ def without_reasoning(messages: list[Item]) -> list[Item]:
     """Returns the history without the fields in which compatible hosts return reasoning."""
     kept = []
     for message in messages:
-        if message["role"] != "assistant" or message.keys().isdisjoint(_REASONING):
+        if message["role"] != "assistant" or message.keys().isdisjoint(REASONING):
             kept.append(message)
         elif not _is_empty(message):
-            kept.append(without(message, *_REASONING))
+            kept.append(without(message, *REASONING))
     return kept

@@ -1,17 +1,27 @@
 """OpenAI's Responses API, over a WebSocket or HTTP."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import ClassVar
 
 from turnfold.engine.dialects.names import wire_name
+from turnfold.engine.dialects.pieces import NOTES, Piece, call_pieces, content_pieces
 from turnfold.engine.dialects.protocol import Dialect
 from turnfold.engine.dialects.responses import frames, pairing
+from turnfold.engine.dialects.responses.items import (
+    OUTPUT_OF,
+    OUTPUTS,
+    answered_id,
+    can_lose_id,
+    from_model,
+    needs_reasoning,
+)
 from turnfold.engine.dialects.schemas import strictest
 from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item
-from turnfold.engine.history.jsontext import sendable
-from turnfold.engine.results import Image
+from turnfold.engine.history.jsontext import dump, sendable
+from turnfold.engine.results import APPROVAL, Image
 from turnfold.engine.settings import Route, Settings
 
 _STEER_KEYS = frozenset({"type", "role", "content"})
@@ -42,6 +52,7 @@ class Responses(Dialect):
     history_field = "input"
 
     essential = re.compile(r'"response\.(completed|incomplete|failed|done|output_item\.done)"')
+    echoed_fields = ("instructions", "tools", "format")
     error_codes: ClassVar[Mapping[Remedy, str]] = {
         "give_up": "insufficient_quota|billing_.*|credit_balance_exhausted|.*_spend_limit_exceeded"
         "|organization_usage_limit_exceeded|usage_limit_reached|context_length_exceeded",
@@ -114,3 +125,27 @@ class Responses(Dialect):
     def awaits_reply(self, item: Item) -> bool:
         kind = str(item.get("type"))
         return item.get("role") == "user" or kind.endswith(("_output", "_approval_response"))
+
+    def from_model(self, item: Item) -> bool:
+        return from_model(item)
+
+    def pieces(self, items: Sequence[Item], position: int) -> Iterator[Piece]:
+        item, kind = items[position], items[position].get("type")
+        if kind == "reasoning":
+            # The server refuses the ids of items whose reasoning is gone.
+            run = takewhile(lambda n: from_model(items[n]), range(position + 1, len(items)))
+            ids = tuple(
+                (n, "id") for n in run if needs_reasoning(items[n]) and can_lose_id(items[n])
+            )
+            yield Piece("reasoning", (position,), also_remove=ids)
+        elif kind in ("function_call_output", "custom_tool_call_output"):
+            yield from content_pieces(item.get("output"), (position, "output"), "result", self.part)
+        elif kind in OUTPUTS and not from_model(item):
+            call = next(call for call, output in OUTPUT_OF.items() if output == kind)
+            if call != APPROVAL:
+                note = pairing.result(call, str(answered_id(item)), NOTES["result"], True)
+                yield Piece("result", (position,), note)
+        else:
+            yield from super().pieces(items, position)
+            if kind == "function_call":
+                yield from call_pieces((position,), "arguments", dump)

@@ -65,7 +65,7 @@ def read(frame: str) -> Sequence[Signal]:
             return (Errored(event),)
         if kind == "response.failed" or response.get("status") in ("failed", "cancelled"):
             return (Errored({"error": response.get("error")}),)
-        return (Ended(response.get("id"), event),)
+        return (Ended(response.get("id"), event, may_repeat=kind == "response.done"),)
     if kind in ("error", "response.error") or (kind is None and event.get("error")):
         return (Errored(event),)
     expect(kind, str)

@@ -9,6 +9,7 @@ from turnfold.engine.history.items import History
 from turnfold.engine.history.rope import Rope
 from turnfold.engine.log.codec import converter
 from turnfold.engine.state import State
+from turnfold.engine.transitions.conversation import revise
 
 Path: TypeAlias = tuple[str | int, ...]
 Patch: TypeAlias = tuple[Path, Any] | tuple[Path, list[Any], int]
@@ -22,8 +23,9 @@ def patches(old: State | None, new: State) -> list[Patch]:
 
 
 def _trimmed(state: State) -> State:
-    """Removes the draft's frames, which would double the page and say nothing new."""
-    return attrs.evolve(state, draft=state.draft and attrs.evolve(state.draft, frames=Rope()))
+    """Removes raw frames and request fields, which would double the page and say nothing new."""
+    draft = state.draft and attrs.evolve(state.draft, frames=Rope())
+    return revise(attrs.evolve(state, draft=draft, inbound=None), request_fields=None)
 
 
 def _between(old: Any, new: Any, path: Path) -> Iterator[Patch]:
@@ -48,9 +50,8 @@ def _between(old: Any, new: Any, path: Path) -> Iterator[Patch]:
 
 
 def _shared(old: Rope, new: Rope) -> int:
-    """Measures the common start of two ropes. One that has only grown keeps its last text."""
-    last = len(old) - 1
-    if 0 <= last < len(new) and len(old[last]) > 1 and old[last] is new[last]:
+    """Measures the common start of two ropes."""
+    if new.starts_with(old):
         return len(old)
     differing = (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
     return next(differing, min(len(old), len(new)))

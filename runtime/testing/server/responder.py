@@ -15,6 +15,7 @@ from turnfold.testing.request import Handshake, LinkedHistory, Request
 from turnfold.testing.server.playback import Action, Ending, fail, parse_object, play, streams
 from turnfold.testing.server.state import Parent, ProviderState
 from turnfold.testing.server.steering import Steering
+from turnfold.testing.steps import Answer
 
 END_OF_BODY = Drop(code=1000)
 
@@ -106,7 +107,7 @@ class Responder:
 
     def _serve(self, body: Item | None, now: float, automatic: bool = False) -> Iterator[Action]:
         state = self._state
-        fault = state.faults.popleft() if state.faults else None
+        fault = state.faults.popleft() if (queued := bool(state.faults)) else None
         self._sequence, self._lane = 0, None
         try:
             body = self._open_lane(body)
@@ -123,9 +124,15 @@ class Responder:
         if isinstance(checker, Error):
             yield from fail(checker, request)
         else:
+            if (repeated := state.script.fault_for_probe(request)) and queued:
+                state.faults.appendleft(fault)
             if not automatic and now - self._opened >= state.max_age:
                 fault = AgeLimit()
-            step, faults, bookmark = state.script.choose(request, fault, now)
+            step, faults, bookmark = (
+                (Answer(), Together(repeated), 0)
+                if repeated
+                else state.script.choose(request, fault, now)
+            )
             if self._ignores(request):
                 faults = Together(Tokens(), faults)
             # With the history's length in them, ids differ from those of an earlier provider.

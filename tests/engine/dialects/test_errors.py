@@ -3,7 +3,7 @@ from attrs import evolve
 
 from turnfold.engine import Close
 from turnfold.engine.dialects.errors import close_details, error_details
-from turnfold.engine.policy.remedies import blames_input, refuses_socket, remedy_for
+from turnfold.engine.policy.remedies import refuses_socket, remedy_for
 from turnfold.engine.results import Failure
 
 FIELDS = {"message": "No.", "code": "c", "param": "p"}
@@ -183,23 +183,3 @@ def test_a_timeout_is_retried():
 def test_only_some_refusals_may_concern_the_socket_alone():
     statuses = (None, 401, 403, 404, 426, 429, 503)
     assert [s for s in statuses if refuses_socket(Close(status=s))] == [403, 404, 426]
-
-
-@pytest.mark.parametrize(
-    ("failure", "blames"),
-    [
-        (Failure("No.", status=413), True),
-        (close_details(Close(1009), 0), True),
-        (Failure("No.", code="context_length_exceeded", type="invalid_request_error"), True),
-        (Failure("No.", type="request_too_large"), True),
-        (Failure("No.", code="content_policy_violation"), True),
-        (Failure("No.", status=400, param="input[3].content"), True),
-        (Failure("messages.2.content: too long", status=400), True),
-        (Failure("prompt is too long: 300000 tokens", status=400), True),
-        (Failure("input could not be fetched", status=503), False),
-        (Failure("The input is fine.", status=401, param="model"), False),
-        (close_details(Close(1008), 0), False),
-    ],
-)
-def test_which_failures_blame_the_input(failure, blames):
-    assert blames_input(failure) is blames

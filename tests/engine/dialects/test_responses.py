@@ -70,7 +70,7 @@ def test_what_a_frame_means(frame, signals):
 @pytest.mark.parametrize("kind", ["completed", "incomplete", "done"])
 def test_endings(kind):
     frame = completed("r1") | {"type": f"response.{kind}"}
-    assert read(DIALECT, frame) == [Ended("r1", frame)]
+    assert read(DIALECT, frame) == [Ended("r1", frame, may_repeat=kind == "done")]
 
 
 @pytest.mark.parametrize("kind", ["error", "response.error", "response.completed", None])

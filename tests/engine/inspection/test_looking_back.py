@@ -6,7 +6,7 @@ from attrs import evolve
 from support.play import GO, HI, Play, asked, completed, created, error, texts, user
 from turnfold.engine import events
 from turnfold.engine.errors import LogDamaged
-from turnfold.engine.inspection.exchanges import START_OVER, exchanges
+from turnfold.engine.inspection.exchanges import START_OVER, comparable, exchanges
 from turnfold.engine.inspection.moments import moments
 
 
@@ -38,11 +38,11 @@ def test_a_request_that_cannot_be_rebuilt_is_not_made_up():
 
 
 def test_an_exchange_knows_what_a_chained_request_leaves_out():
-    play = Play().take(events.Imported((GO, HI))).take(events.WarmUpAsked()).open()
+    play = Play().imports(*(GO, HI)).take(events.WarmUpAsked()).open()
     play.hear(completed("w")).say().hear(created())
     warm_up, request = exchanges(play.log)
-    history, length = warm_up.remembered
-    assert (history[:length], request.remembered) == ([GO, HI], None)
+    assert comparable(json.dumps(play.sent[-1]), warm_up.chained)["input"] == [GO, HI, GO]
+    assert request.chained is None
 
 
 def test_a_steer_is_compared_by_its_input_and_a_crash_after_it_starts_over():
@@ -59,4 +59,6 @@ def test_frames_between_turns_belong_to_no_exchange():
 def test_a_final_failure_is_played_again_with_its_details():
     failed = asked().hear(error("insufficient_quota", "No: spent.", resets_in_seconds=9))
     [exchange] = exchanges(failed.log)
-    assert asked().hear(*exchange.frames).outcome == evolve(failed.outcome, should_retry=False)
+    assert asked().hear(*exchange.frames).outcome == evolve(
+        failed.outcome, should_retry=False, final=True
+    )

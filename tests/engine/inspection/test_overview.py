@@ -14,7 +14,7 @@ ORDINARY = {
     "warmed": lambda: Play().take(events.WarmUpAsked()).open().take(FORKED),
 }
 DOUBTFUL = {
-    "imported": lambda: Play().take(events.Imported((GO,))).resume(),
+    "imported": lambda: Play().imports(*(GO,)).resume(),
     "late input": lambda: asked().say().hear(completed("r1", HI)).hear(completed("r2", HI)),
 }
 

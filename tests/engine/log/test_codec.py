@@ -9,7 +9,7 @@ from turnfold.engine import FORMAT, State, decode, encode, events, fold
 from turnfold.engine.checksum import seal
 from turnfold.engine.errors import FormatTooNew, LogDamaged
 from turnfold.engine.history.jsontext import MAX_DEPTH
-from turnfold.engine.log.codec import decode_log, to_data
+from turnfold.engine.log.codec import Cursor, decode_log, to_data
 from turnfold.engine.log.snapshots import freeze, thaw
 
 OPENED = events.Opened(2, seq=1, at=1.5)
@@ -36,7 +36,7 @@ def test_a_record_is_one_line_of_json_that_ends_in_its_checksum():
 def test_events_come_back_equal():
     log = eventful().log
     assert list(decode_log(map(encode, log), "s")) == log
-    assert list(decode_log(map(encode, log[3:]), "s", after=3)) == log[3:]
+    assert list(map(Cursor("s", 3, 3).decode, map(encode, log[3:]))) == log[3:]
 
 
 @pytest.mark.parametrize("at", [300, 0.0, 1e-07, 1798892997.351179, 1e22, -1.5])
@@ -81,7 +81,7 @@ def test_damage_never_passes_for_data(record):
     ],
 )
 def test_a_whole_record_of_something_else_is_refused(body):
-    with pytest.raises(LogDamaged, match=r"^it is not an event of format 1 \(\w+"):
+    with pytest.raises(LogDamaged, match=r"^it is not an event of format 2 \(\w+"):
         decode(seal(body))
 
 
@@ -89,7 +89,7 @@ def test_a_whole_record_of_something_else_is_refused(body):
 def test_a_newer_format_is_refused_by_name_whatever_its_checksum(sealing):
     with pytest.raises(FormatTooNew) as caught:
         decode(sealing(json.dumps({"format": FORMAT + 1})))
-    assert str(caught.value) == "this log has format 2, and this turnfold reads up to 1: upgrade it"
+    assert str(caught.value) == "this log has format 3, and this turnfold reads up to 2: upgrade it"
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_every_state_thaws_as_it_was_frozen():
     state = State()
     for event in eventful().log:
         state = fold([event], state)
-        assert thaw(freeze(state)) == state
+        assert thaw(freeze(state, "last", ["echo"]), "last") == (state, ["echo"])
 
 
 def test_a_snapshot_holds_each_item_once_as_it_is():
@@ -121,6 +121,7 @@ def test_a_damaged_or_foreign_snapshot_is_no_snapshot():
     frozen = freeze(evolve(asked().state, seq=41))
     damaged = [frozen[:-1], frozen.replace(":41", ":42"), f"other-{frozen}", frozen + "\udce9", ""]
     assert list(map(thaw, damaged)) == [None] * 5
+    assert thaw(frozen) and not thaw(frozen, encode(events.Woke(seq=41)))
 
 
 def test_a_time_that_no_float_holds_is_damage():

@@ -17,8 +17,7 @@ from support.play import (
     user,
 )
 from turnfold.engine import Close, events
-from turnfold.engine.connection import Fallback
-from turnfold.engine.events import Dialing, HungUp
+from turnfold.engine.events import Dialing, Fallback, HungUp
 from turnfold.engine.results import Failure
 from turnfold.engine.updates import ConnectionChanged, Discard
 
@@ -73,7 +72,7 @@ def test_a_replaced_socket_changes_nothing(dialled):
     play = asked().drop().wait()
     before = (play.open() if dialled else play).state
     late = [events.Opened(1), events.Received(1, ("{}",)), events.Closed(1, Close())]
-    for event in [*late, HungUp(1, "idle_timeout")]:
+    for event in late:
         assert play.take(event, at=102).state == evolve(before, seq=len(play.log), at=102)
         assert play.told == []
 
@@ -153,7 +152,7 @@ def test_refused_reasoning_is_dropped():
 
 
 def test_an_unsound_history_is_repaired_when_the_provider_objects():
-    play = Play().take(events.Imported((output(), HI))).say().open()
+    play = Play().imports(*(output(), HI)).say().open()
     play.hear(error(None, "No tool call found for function call output", status=400))
     assert output() not in play.open().request[1]
     assert play.request[1][-2:] == [HI, GO]

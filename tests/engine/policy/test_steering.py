@@ -30,7 +30,7 @@ def test_a_steer_waits_for_the_response_id_and_is_sent_once():
     play = asked().say("Left", steer=True)
     assert (play.did, play.stages) == ([], ["to_steer"])
     play.hear(created())
-    assert play.did == [events.SteerSent(1, 7, digest(play.commands[0].text))]
+    assert play.did == [events.SteerSent(1, 7, digest(play.commands[0].text), "r1")]
     assert play.sent[-1] == {
         "type": "response.steer",
         "previous_response_id": "r1",

@@ -4,12 +4,13 @@ import pytest
 from attrs import evolve
 
 from support.play import GO, Play, asked, call, calling, completed, incomplete, output, user
-from turnfold.engine import ToolSpec, events
+from turnfold.engine import ToolSpec, decide, events
 from turnfold.engine.commands import Record, RunTool, StopTool
 from turnfold.engine.pairing import UNKNOWN_OUTCOME, ToolCall
+from turnfold.engine.policy import calls
 from turnfold.engine.results import Image, Result, Usage
 from turnfold.engine.state import Call
-from turnfold.engine.transitions import calls
+from turnfold.engine.transitions.calls import find
 from turnfold.engine.updates import CallFinished, CallStarted, Reply
 
 KEY, SECOND = "u-7-0-0", "u-7-0-1"
@@ -26,6 +27,12 @@ def note(name, text):
 
 def reasons(play):
     return [intent.reason for intent in play.did if isinstance(intent, events.CallClosed)]
+
+
+def accepted(*items):
+    """A response is in the history, and nothing has been done about its calls."""
+    play = asked().add(events.Received(1, (json.dumps(completed("r1", *items)),)))
+    return play.add(decide(play.state)[0].intent)
 
 
 def test_a_call_runs_once_and_its_result_goes_back():
@@ -50,7 +57,7 @@ def test_results_are_sent_together_in_call_order_and_before_input():
 
 def test_a_reused_call_id_gets_a_new_key():
     play = calling("plain").finish().hear(completed("r2", call()))
-    assert play.did == [events.ToolStarted("u-11-1-0")]
+    assert play.did == [events.ToolStarted("u-13-1-0")]
 
 
 def test_the_first_real_result_stands():
@@ -84,7 +91,7 @@ def test_a_tool_that_does_not_exist_is_answered_at_once():
 
 
 def test_a_tool_that_has_since_been_removed_is_answered_too():
-    play = asked().add(events.Received(1, (json.dumps(completed("r1", call())),))).crash()
+    play = accepted(call()).crash()
     play.take(events.Configured(evolve(play.state.settings, tools=()))).resume()
     assert reasons(play) == ["no_such_tool"]
 
@@ -112,7 +119,7 @@ def test_a_timeout_stops_the_tool_and_a_late_result_comes_as_a_note():
     text = "Error: the tool timed out. Its outcome is unknown: it may have taken effect."
     assert play.wait().commands[0] == StopTool(events.CallClosed(KEY, "timeout", text))
     assert play.request == ("r1", [output(text)])
-    assert calls.find(play.state, KEY).status == "finished"
+    assert find(play.state, KEY).status == "finished"
     play.take(events.ToolFinished(KEY, Result("late", images=(Image("image/png", "AA"),))))
     assert (play.stages, play.state.conversation.late_calls) == (["note"], ())
     play.hear(completed("r2"))
@@ -161,14 +168,13 @@ def test_new_input_closes_an_interrupted_turns_calls_truthfully():
 
 
 def test_new_input_keeps_the_first_reason_for_not_running_a_call():
-    frame = json.dumps(completed("r1", call("missing")))
-    play = asked().add(events.Received(1, (frame,))).crash().say("Next")
+    play = accepted(call("missing")).crash().say("Next")
     assert reasons(play) == ["no_such_tool"]
 
 
 def test_imported_calls_run_only_if_the_caller_asks():
     def imported():
-        return Play().take(events.Imported((GO, call())))
+        return Play().imports(*(GO, call()))
 
     assert reasons(imported().resume()) == ["unknown"]
     assert imported().resume(run_open_calls=True).kinds == ["ToolStarted"]
@@ -203,7 +209,7 @@ def test_approval_does_not_stand_in_for_a_result():
 
 
 def test_a_gate_holds_if_it_held_then_or_holds_now():
-    play = asked().add(events.Received(1, (json.dumps(completed("r1", call("gated"), call())),)))
+    play = accepted(call("gated"), call())
     swapped = (ToolSpec("gated"), ToolSpec("plain", gate="approval"))
     play.crash().take(events.Configured(evolve(play.state.settings, tools=swapped))).resume()
     assert [each.gate for each in play.outcome.pending] == ["approval", "approval"]
@@ -249,4 +255,4 @@ def test_an_approved_request_is_finished_while_its_block_stays_open():
 
 def test_a_note_does_not_start_a_turn_after_its_socket_is_lost():
     play = calling("slow").wait().hear(completed("r2")).take(events.ToolFinished(KEY, Result()))
-    assert (play.drop().stages, play.did) == (["note"], [])
+    assert (play.drop().stages, play.did) == (["note"], [events.HungUp(1, "closed")])

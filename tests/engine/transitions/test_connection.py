@@ -2,7 +2,9 @@ import pytest
 from attrs import evolve
 
 from turnfold.engine import Close, events
-from turnfold.engine.connection import ConnectionState, Fallback
+from turnfold.engine.connection import ConnectionState
+from turnfold.engine.events import Fallback
+from turnfold.engine.policy.remedies import next_retry
 from turnfold.engine.results import Failure
 from turnfold.engine.settings import RetryPolicy
 
@@ -11,6 +13,11 @@ OPEN = ConnectionState("open", attempt=2, since=5, retries=1)
 WAITING = ConnectionState("reconnecting", attempt=2, retries=1, retry_at=9)
 CLOSED = ConnectionState("closed", attempt=2, retries=1, last_failure=LOST)
 POLICY = RetryPolicy(max_retries=4, delays=(1, 2, 4), jitter=0, max_wait=60)
+
+
+def backing_off(link, failure, policy, at):
+    retry = next_retry(link, failure, policy, at)
+    return link.closed(retry) if isinstance(retry, Failure) else link.retrying(failure, retry)
 
 
 def test_dialling_and_opening_forgive_no_retries():
@@ -41,32 +48,32 @@ def test_giving_up_cancels_a_retry_and_reopens_nothing():
 def test_delays_grow_and_the_last_repeats_until_the_budget_is_spent():
     link, waits = ConnectionState(), []
     for retries in range(1, 5):
-        link = link.backing_off(LOST, POLICY, 100)
+        link = backing_off(link, LOST, POLICY, 100)
         assert (link.status, link.retries, link.last_failure) == ("reconnecting", retries, LOST)
         waits.append(link.retry_at - 100)
     assert waits == [1, 2, 4, 4]
     spent = Failure("gave up after 4 retries: lost", "retries")
-    assert link.backing_off(LOST, POLICY, 100) == ConnectionState(
+    assert backing_off(link, LOST, POLICY, 100) == ConnectionState(
         "closed", retries=4, last_failure=spent
     )
 
 
 def test_with_no_retries_allowed_the_failure_is_reported_as_it_is():
-    link = ConnectionState().backing_off(LOST, RetryPolicy(max_retries=0), 0)
+    link = backing_off(ConnectionState(), LOST, RetryPolicy(max_retries=0), 0)
     assert link == ConnectionState("closed", last_failure=LOST)
 
 
 @pytest.mark.parametrize(("hint", "retry_at"), [(0, 100), (60, 160), (61, None)])
 def test_the_servers_wait_is_honoured_up_to_max_wait(hint, retry_at):
     failure = Failure("busy", retry_after=hint)
-    link = ConnectionState().backing_off(failure, POLICY, 100)
+    link = backing_off(ConnectionState(), failure, POLICY, 100)
     assert (link.retry_at, link.last_failure) == (retry_at, failure)
 
 
 def test_jitter_only_lengthens_and_spreads_over_seeds_and_attempts():
     policy = RetryPolicy(delays=(10,), jitter=0.5)
     links = [ConnectionState(seed=seed, attempt=n) for seed in range(10) for n in range(10)]
-    waits = {link.backing_off(LOST, policy, 0).retry_at for link in links}
+    waits = {backing_off(link, LOST, policy, 0).retry_at for link in links}
     assert len(waits) == 100
     assert 10 <= min(waits) < 10.5
     assert 14.5 < max(waits) < 15
@@ -86,4 +93,4 @@ def test_shutting_is_final_in_every_state(link):
 
 
 def test_proof_of_http_keeps_the_fallback():
-    assert ConnectionState(fallback=Fallback(9, 5, LOST)).proven().fallback == Fallback(9, 5)
+    assert ConnectionState(fallback=Fallback(9, 5, LOST)).served(0).fallback == Fallback(9, 5)

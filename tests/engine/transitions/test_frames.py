@@ -18,8 +18,8 @@ from support.play import (
 )
 from turnfold.engine import events
 from turnfold.engine.history.rope import Rope, Text
+from turnfold.engine.policy.responses import MAX_RESPONSE_SIZE
 from turnfold.engine.state import Draft
-from turnfold.engine.transitions.frames import MAX_RESPONSE_SIZE
 from turnfold.engine.updates import Discard, OtherFrame, ReasoningDelta, TextDelta
 
 THINKING = {"type": "response.reasoning_summary_text.delta", "delta": "Hm"}

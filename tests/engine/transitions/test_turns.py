@@ -24,8 +24,9 @@ from support.play import (
 from turnfold.engine import State, advance, events, fold, reduce, stamp
 from turnfold.engine.connection import ConnectionState
 from turnfold.engine.errors import LogDamaged
+from turnfold.engine.events import Chain
 from turnfold.engine.results import Failure, Response, Usage
-from turnfold.engine.state import Chain, Turn
+from turnfold.engine.state import Turn
 from turnfold.engine.updates import (
     ConnectionChanged,
     Discard,
@@ -163,7 +164,7 @@ def test_new_settings_start_a_new_chain():
     ],
 )
 def test_an_import_that_awaits_the_model_is_an_interrupted_turn(items, unanswered):
-    play = Play().take(events.Imported(tuple(items)))
+    play = Play().imports(*tuple(items))
     assert (play.history, play.did) == (items, [])
     assert play.turn == (Turn(1, "interrupted", reply_due=True) if unanswered else Turn())
 
@@ -172,7 +173,7 @@ def test_a_chat_import_that_ends_on_a_result_is_an_interrupted_turn():
     calls = [{"id": "c", "type": "function", "function": {"name": "plain", "arguments": "{}"}}]
     result = {"role": "tool", "tool_call_id": "c", "content": "ok"}
     items = (GO, {"role": "assistant", "tool_calls": calls}, result)
-    assert Play(dialect="chat").take(events.Imported(items)).turn.status == "interrupted"
+    assert Play(dialect="chat").imports(*items).turn.status == "interrupted"
 
 
 def test_compaction_replaces_the_history_and_the_chain():
@@ -294,5 +295,5 @@ def test_time_never_runs_backwards():
 
 
 def test_the_end_of_a_turn_needs_no_response():
-    play = Play().add(events.TurnEnded("completed"))
+    play = Play().say().add(events.TurnEnded("completed"))
     assert play.outcome == Reply("", "completed")

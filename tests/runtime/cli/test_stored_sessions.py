@@ -48,9 +48,9 @@ def test_ls_shows_the_others_beside_a_damaged_session(turnfold):
         ["SESSION", "STATUS", "EVENTS"],
         ["a", "running", "8"],
         ["b", "unreadable"],
-        ["c\\x1b[2J", "idle", "14"],
+        ["c\\x1b[2J", "idle", "17"],
     ]
-    assert "record 9 of session 'b' is damaged" in result.stderr
+    assert "record 10 of session 'b' is damaged" in result.stderr
     rows = [json.loads(line) for line in turnfold("ls", "store", "--json").stdout.splitlines()]
     assert [(row["status"], bool(row["error"])) for row in rows] == [
         ("running", False),
@@ -77,9 +77,9 @@ def test_a_missing_store_or_session_is_exit_2(turnfold, command, store):
 def test_show_prints_the_timeline(turnfold):
     save(log := dropped(), "store")
     lines = turnfold("show", "store", "s").stdout.splitlines()
-    lost = lines.index("   12    1.00s connection  #1 lost")
+    lost = lines.index("   14    1.00s connection  #1 lost")
     assert lines[lost + 1 : lost + 3] == [
-        "               discard     partial answer dropped - it never finished",
+        "   15    1.00s discard     partial answer dropped - it never finished",
         "                           | All ",
     ]
     rows = turnfold("show", "store", "s", "--json").stdout.splitlines()
@@ -169,9 +169,9 @@ def test_a_steer_is_rebuilt_too():
 
 def test_replay_prints_a_state_or_a_request(turnfold):
     save(log := dropped(), "store")
-    state = json.loads(turnfold("replay", "store", "s", "--at", 12).stdout)
-    assert (state["seq"], state["connection"]["status"]) == (12, "reconnecting")
-    assert replay.state_at(log, 12) == fold(log[:12])
+    state = json.loads(turnfold("replay", "store", "s", "--at", 15).stdout)
+    assert (state["seq"], state["connection"]["status"]) == (15, "reconnecting")
+    assert replay.state_at(log, 15) == fold(log[:15])
     assert json.loads(turnfold("replay", "store", "s", "--state").stdout)["seq"] == len(log)
     request = turnfold("replay", "store", "s", "--request", "--at", 9).stdout
     assert request == replay.request_at(log, 6) + "\n"
@@ -180,8 +180,8 @@ def test_replay_prints_a_state_or_a_request(turnfold):
 @pytest.mark.parametrize(
     ("arguments", "error"),
     [
-        (["replay", "--at", 99], "there is no event 99: session 's' ends at event 14"),
-        (["replay", "--at", 10**30], "ends at event 14"),
+        (["replay", "--at", 99], "there is no event 99: session 's' ends at event 17"),
+        (["replay", "--at", 10**30], "ends at event 17"),
         (["replay", "--at", 3, "--request"], "no request had been sent"),
         (["replay", "--speed", 0], "speed must be above 0"),
         (["replay", "--speed", "nan"], "speed must be above 0"),
@@ -240,15 +240,15 @@ def test_verify_finds_tampering_by_the_checksum(turnfold):
     edit("store/s.jsonl", "did 1", "did 2")
     for policy in ([], ["--jitter=0"]):
         found = json.loads(turnfold("verify", "store", "s", "--json", *policy, status=1).stdout)
-        assert found["divergence"]["seq"] == 9
+        assert found["divergence"]["seq"] == 10
         assert "checksum does not match" in found["divergence"]["message"]
 
 
 def test_verify_finds_tampering_under_a_fresh_checksum(turnfold):
     log = record()
-    save(changed(log, events.ToolFinished, result=evolve(log[8].result, text="did 2")), "store")
+    save(changed(log, events.ToolFinished, result=evolve(log[9].result, text="did 2")), "store")
     output = turnfold("verify", "store", "s", status=1).stdout
-    assert output.startswith("s: event 10: the log has RequestSent(")
+    assert output.startswith("s: event 11: the log has ResultsAdded(")
 
 
 def test_verify_changes_only_what_is_given_of_the_recorded_policy(turnfold):

@@ -8,6 +8,7 @@ import pytest
 from support.trials import HTTP_ROUTES, ROUTES, Trial, two_steps
 from turnfold import ConnectionFailed, ProviderError, RetriesExhausted, StepLimitReached
 from turnfold.engine import events
+from turnfold.engine.dialects.pieces import NOTES
 from turnfold.testing import Call, Drop, Error, Failed, Refuse, Say, SimulatedProvider
 
 pytestmark = pytest.mark.anyio
@@ -31,7 +32,7 @@ async def fails_then_resumes(route, faults, error):
         async with trial.open() as session:
             with pytest.raises(error) as raised:
                 await trial.turn(session)
-            attempts = len(provider.requests) - 1
+            attempts = sum(not sent.probe for sent in trial.logged(events.RequestSent)) - 1
             assert trial.screen == "Starting step 1."
             assert "step 2" not in str(list(session.state.history))
             trial.assert_whole(await trial.turn(session, None))
@@ -124,7 +125,7 @@ async def test_rejected_input_does_not_block_the_session(code, route):
             with pytest.raises(ProviderError, match=code):
                 await session.send("poison")
             assert (await session.send("water")).text == "Fine."
-    assert len(provider.requests) == 2
+    assert provider.requests[-1].user_texts == [NOTES["prompt"], "water"]
 
 
 QUOTA = json.dumps({"error": {"code": "insufficient_quota", "message": "Spent."}})

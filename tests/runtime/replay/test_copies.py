@@ -44,7 +44,9 @@ def test_a_fork_copies_records_and_leaves_the_original(turnfold, store, name):
 @pytest.mark.parametrize("target", ["other", "other.db"])
 def test_a_fork_does_not_run_the_originals_open_calls(turnfold, target):
     save(log := record(), "store")
-    turnfold("fork", "store", "s", "s", "--at", first(log, events.Received).seq, "--into", target)
+    turnfold(
+        "fork", "store", "s", "s", "--at", first(log, events.ResponseAccepted).seq, "--into", target
+    )
     request = continued(target, "responses", lambda session: session.resume())
     assert request.results == [("c1", UNKNOWN_OUTCOME)]
 
@@ -64,11 +66,11 @@ def test_forks_go_to_and_within_postgres(turnfold):
     save(log := record(), "store")
     with fresh_schema() as url:
         turnfold("fork", "store", "s", "s", "--into", url)
-        turnfold("fork", url, "s", "t", "--at", 8)
+        turnfold("fork", url, "s", "t", "--at", 9)
         assert "already exists" in turnfold("fork", url, "s", "t", status=2).stderr
         turnfold("verify", url, "t")
         rows = [(row.status, row.events) for row in replay.list_sessions(url)]
-        assert rows == [("idle", len(log) + 1), ("interrupted", 9)]
+        assert rows == [("idle", len(log) + 1), ("interrupted", 10)]
 
 
 def test_a_fork_does_not_disturb_the_originals_writer(turnfold):
@@ -81,7 +83,7 @@ def test_a_fork_saves_the_sound_start_of_a_damaged_log(turnfold):
     save(record(), "store")
     path = Path("store/s.jsonl")
     path.write_text(damaged := path.read_text().replace("did 1", "did 2"))
-    assert "fork the session at event 8" in turnfold("fork", "store", "s", "t", status=2).stderr
+    assert "fork the session at event 9" in turnfold("fork", "store", "s", "t", status=2).stderr
     turnfold("fork", "store", "s", "t", "--at", 8)
     turnfold("verify", "store", "t")
     assert path.read_text() == damaged
@@ -90,11 +92,8 @@ def test_a_fork_saves_the_sound_start_of_a_damaged_log(turnfold):
 DIE_BEFORE_THE_LAST_RECORD = """
 import os, sys
 from turnfold.replay import fork
-write = os.write
-def dying(descriptor, data):
-    write(descriptor, data[: data.rindex(b"\\n", 0, -1) + 1])
-    os._exit(9)
-os.write = dying
+from turnfold.replay import writing
+writing.Forked = lambda *arguments, **keywords: os._exit(9)
 fork(sys.argv[1], "s", "copy", at=7)
 """
 

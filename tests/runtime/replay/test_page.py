@@ -58,14 +58,14 @@ def data_of(page):
 
 @needs_browser
 def test_the_page_shows_the_conversation_the_timeline_and_a_state(tmp_path):
-    dom = rendered(to_html(dropped(), "order-17"), tmp_path, "#12")
+    dom = rendered(to_html(dropped(), "order-17"), tmp_path, "#15")
     for kind in ("user", "tool", "result", "discard", "assistant"):
         assert dom.count(f"said {kind}") == 1
     for text in (
         "order-17",
         "2 connections",
         "retry 1 of 3 follows in 1.00 s",
-        "State after event 12, Closed",
+        "State after event 15, AttemptFailed",
         "Connection\n#1, reconnecting",
         "History\n3 items",
     ):
@@ -99,7 +99,7 @@ document.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowUp" }));
 def test_a_click_and_a_key_choose_the_step(tmp_path):
     page = re.sub("<meta http-equiv.*", "", to_html(dropped()))  # the policy would stop our script
     dom = rendered(page + CLICK_THEN_UP, tmp_path)
-    assert "State after event 7, Received" in dom.text
+    assert "State after event 8, ResponseAccepted" in dom.text
     assert "Open calls\nstep (pending)" in dom.text
 
 
@@ -123,6 +123,7 @@ def test_the_patches_rebuild_the_state_at_every_step(scene):
         state = fold(log[: root["state"]["seq"]])
         state = evolve(state, draft=state.draft and evolve(state.draft, frames=Rope()))
         expected = json.loads(json.dumps(converter.unstructure(state)))
+        expected["inbound"] = expected["conversation"]["request_fields"] = None
         expected["conversation"]["history"] = list(state.history.texts)
         assert root["state"] == expected
 
@@ -143,4 +144,4 @@ def test_a_damaged_log_is_shown_up_to_the_damage(turnfold):
     path.write_text(path.read_text().replace("did 1", "did 2"))
     turnfold("show", "store", "s", "--html", "-o", "page.html")
     data = data_of(Path("page.html").read_text())
-    assert (len(data["steps"]), data["damage"][:8]) == (8, "record 9")
+    assert (len(data["steps"]), data["damage"][:9]) == (8, "record 10")

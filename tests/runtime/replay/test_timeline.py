@@ -42,7 +42,7 @@ def test_a_tool_loop_through_a_drop():
         "session | closed",
         "connection | #2 hung up | the session is closing",
     ]
-    assert list(timeline(log))[10] == Entry(12, 1.0, "connection", "#1 lost")
+    assert list(timeline(log))[10] == Entry(14, 1.0, "connection", "#1 lost")
 
 
 EXHAUSTED = "gave up after 3 retries: the connection failed: connection reset"
@@ -50,8 +50,8 @@ EXPECTED = {
     "parallel": ["assistant | calls step, step (10 tokens in, 10 out)"],
     "faults": [
         "connection | #2 hung up | a connection is not trusted after an error",
-        "connection | #3 hung up | the server sent no event within idle_timeout",
         "failure | the server sent no event within idle_timeout | retry 2 of 3 follows in 2.00 s",
+        "connection | #3 hung up | the server sent no event within idle_timeout",
     ],
     "approval": [
         'tool | step [c1] waits for approval |  | {"n":1}',
@@ -83,7 +83,11 @@ EXPECTED = {
         f"failure | {EXHAUSTED} | no retry follows",
         f"turn | turn 1 failed | {EXHAUSTED}",
     ],
-    "withdrawn": ["repair | took back what was last sent | the provider rejected it"],
+    "set aside": [
+        "request | the probe was accepted",
+        "request | the probe was refused",
+        "repair | set aside the user's text in item 0: 'Go' | only with it was the request refused",
+    ],
     "compacted": [
         "session | compacted 4 items",
         "history | user |  | Summary of the conversation so far:\n\nSteps were done.",
@@ -91,7 +95,8 @@ EXPECTED = {
     "reasoning dropped": [
         "failure | Invalid `signature` (status 400, invalid_encrypted_content) | "
         "the request goes again without reasoning",
-        "repair | rewrote the history: 4 items became 3 | the provider rejected it",
+        "repair | rewrote the history: 4 items became 3 | the provider rejected it"
+        " | the model's reasoning",
     ],
     "history": ["session | imported 1 item", "history | user |  | Earlier"],
 }

@@ -51,7 +51,7 @@ def replayed(log, act=go, **options):
 @pytest.mark.parametrize("dialect", DIALECTS)
 @pytest.mark.parametrize("scene", SCENES)
 def test_the_same_code_has_the_same_conversation(scene, dialect):
-    options = {k: v for k, v in SCENES[scene].items() if k not in ("script", "faults")}
+    options = {k: v for k, v in SCENES[scene].items() if k not in ("script", "faults", "rules")}
     if scene in ("queued", "steered") and (scene, dialect) != ("steered", "responses"):
         options["act"] = twice  # a replay does not stall, so the input would come at no fixed step
     replayed(record(**SCENES[scene], dialect=dialect), **options)
@@ -216,7 +216,7 @@ def test_a_different_request_fails_with_a_diff():
         converse(replay_transport(record()), tools=[tool(changed, name="step")])
     assert caught.type is ReplayMismatch
     lines = str(caught.value).split("\n")
-    assert lines[0] == "this request differs from that of event 10 of the recording:"
+    assert lines[0] == "this request differs from that of event 12 of the recording:"
     assert [line for line in lines if line[0] in "+-"] == [
         "--- recorded",
         "+++ sent",

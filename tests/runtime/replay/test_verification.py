@@ -17,7 +17,7 @@ from support.scenes import (
     upto,
 )
 from turnfold import RetryPolicy, tool
-from turnfold.engine import events, fold
+from turnfold.engine import decide, events, fold
 from turnfold.engine.close import Close
 from turnfold.engine.history.items import History
 from turnfold.engine.inspection import invariants
@@ -33,17 +33,20 @@ def test_a_true_log_passes_wherever_a_crash_or_a_fork_cuts_it(scene, dialect):
     log = record(**SCENES[scene], dialect=dialect)
     for end in range(1, len(log) + 1):
         for sequel in ([], [events.Resumed(1)], [events.Forked("u", "s")]):
-            assert verify(then(log[:end], *sequel, *[events.Stopped()] * len(sequel))) is None
+            cut = then(log[:end], *sequel)
+            while sequel and (due := decide(fold(cut))):
+                cut = then(cut, due[0].intent)
+            assert verify(then(cut, *[events.Stopped()] * len(sequel))) is None
 
 
 def test_an_altered_prompt_shows_in_the_digest():
     log = changed(record(), events.InputAdded, items=({"role": "user", "content": "Stop"},))
-    request = "RequestSent(attempt=1, start=0, end=1, parent=None, digest='{}', warm_up=False)"
+    request = "RequestSent(attempt=1, start=0, end=1, digest='"
     divergence = verify(log)
     recorded, decided = divergence.message.split(", but the engine decides ")
     assert divergence.seq == 6
-    assert recorded == "the log has " + request.format(log[5].digest)
-    assert decided == request.format(decided.split("'")[1]) != request.format(log[5].digest)
+    assert recorded.startswith(f"the log has {request}{log[5].digest}'")
+    assert decided.startswith(request) and log[5].digest not in decided
 
 
 def test_a_decision_may_not_be_skipped():
@@ -108,7 +111,7 @@ def test_news_comes_only_from_connections_that_were_dialled(attempt):
 )
 def test_news_comes_only_of_calls_that_were_made(event):
     log = then(upto(record(), events.ToolStarted), event)
-    assert verify(log) == Divergence(9, "the model never made call k")
+    assert verify(log) == Divergence(10, "the model never made call k")
 
 
 def test_a_call_may_be_heard_of_after_its_block_has_closed():
@@ -119,8 +122,8 @@ def test_a_call_may_be_heard_of_after_its_block_has_closed():
 def test_an_ordinary_call_never_starts_twice():
     log = upto(record(), events.ToolStarted)
     again = then(log, events.Resumed(1), events.TurnResumed(), log[-1])
-    message = f"call {log[-1].key} started at event 8, and is not idempotent"
-    assert verify(again) == Divergence(11, message)
+    message = f"call {log[-1].key} started at event 9, and is not idempotent"
+    assert verify(again) == Divergence(12, message)
 
 
 def test_an_idempotent_call_may():
@@ -133,12 +136,12 @@ def test_an_idempotent_call_may():
 
 
 def test_a_gated_call_never_starts_unapproved():
-    log = upto(record(**GATED), events.Received)
+    log = upto(record(**GATED), events.ResponseAccepted)
     key = fold(log).conversation.calls[0].key
     message = f"call {key} starts without the approval that it needs"
-    assert verify(then(log, events.ToolStarted(key))) == Divergence(8, message)
+    assert verify(then(log, events.ToolStarted(key))) == Divergence(9, message)
     stopped = then(log, events.TurnEnded("paused"), events.ToolStopped(key))
-    assert verify(then(stopped, events.ToolStarted(key))) == Divergence(10, message)
+    assert verify(then(stopped, events.ToolStarted(key))) == Divergence(11, message)
 
 
 USER = {"role": "user", "content": "Hi"}
@@ -214,7 +217,7 @@ def test_an_unreadable_history_is_a_divergence():
 )
 def test_another_policy_is_tried(policy, plan):
     assert verify(dropped(), retry=policy) == Divergence(
-        12,
+        15,
         "the connection failed: connection reset; the recorded policy chose to retry after "
         f"1.000 s, and this one would {plan}",
     )
@@ -229,3 +232,11 @@ def test_a_more_patient_policy_would_have_gone_on():
     assert verify(log, retry=evolve(STEADY, max_retries=4)).message.endswith(
         "the recorded policy chose to give up, and this one would retry after 2.000 s"
     )
+
+
+def test_another_revisions_decisions_are_judged_only_on_request():
+    log = changed(dropped(), events.AttemptFailed, retry_at=0.5)
+    assert verify(log).seq == 15
+    older = changed(log, events.Started, revision=1)
+    assert verify(older) is None
+    assert verify(older, today=True) == verify(log)

@@ -22,6 +22,7 @@ from turnfold import (
 )
 from turnfold.driver.readers import MAX_BACKLOG
 from turnfold.engine import encode, events, fold
+from turnfold.engine.dialects.pieces import NOTES
 from turnfold.stores import MemoryStore
 from turnfold.testing import (
     Answer,
@@ -30,6 +31,7 @@ from turnfold.testing import (
     Error,
     Incomplete,
     PauseTurn,
+    Rule,
     Say,
     SimulatedProvider,
 )
@@ -161,28 +163,25 @@ async def test_the_step_limit_stops_a_turn_that_resume_can_take_further():
     ],
 )
 async def test_rejected_input_does_not_spoil_later_turns_and_stays_in_the_log(rejection):
-    provider, store = SimulatedProvider([rejection, Say("Hi.")]), MemoryStore()
+    rule = Rule(rejection, when=lambda request: request.holds("broken"))
+    provider, store = SimulatedProvider(rules=[rule]), MemoryStore()
     async with session_with(provider, store=store) as session:
-        with pytest.raises(ProviderError, match="leaves out what was rejected"):
+        with pytest.raises(ProviderError, match="leaves out"):
             await session.send("A broken picture")
         await session.send("Hello")
-    assert provider.requests[-1].user_texts == ["Hello"]
+    assert provider.requests[-1].user_texts == [NOTES["prompt"], "Hello"]
     assert sum(isinstance(event, events.InputAdded) for event in log_of(store)) == 2
 
 
 @every_dialect
-async def test_a_rejected_result_is_withheld_from_later_turns(dialect):
-    steps = [
-        Call("step", {"n": 1}),
-        Error("context_length_exceeded", message="prompt is too long"),
-        Say("Hi."),
-    ]
-    provider = SimulatedProvider(steps)
+async def test_a_rejected_result_is_withheld_within_its_turn(dialect):
+    too_long = Error("context_length_exceeded", message="prompt is too long")
+    rule = Rule(too_long, when=lambda request: request.holds("did 1"))
+    provider = SimulatedProvider(rules=[rule])
     async with session_with(provider, dialect, tools=[step]) as session:
-        with pytest.raises(ProviderError):
-            await session.send("Go")
-        await session.send("Hello")
+        reply = await session.send("Go")
     assert "the tool ran, but the provider rejected its result" in outputs(provider)[0]
+    assert reply.set_aside == ("the tool result in item 2: 'did 1'",)
 
 
 async def test_input_that_failed_through_no_fault_of_its_own_goes_with_the_next_turn():

@@ -1,4 +1,4 @@
-"""Turns a change of state into updates for readers."""
+"""Chooses the updates that tell readers what an event has changed."""
 
 from attrs import evolve
 
@@ -7,10 +7,12 @@ from turnfold.engine.events import (
     CallDenied,
     Event,
     InputAdded,
+    ResponseAccepted,
     ToolFinished,
     ToolStarted,
     TurnEnded,
 )
+from turnfold.engine.policy.calls import pending
 from turnfold.engine.results import Failure
 from turnfold.engine.state import State
 from turnfold.engine.transitions import calls
@@ -29,14 +31,16 @@ from turnfold.engine.updates import (
 )
 
 
-def changes(before: State, after: State) -> list[Update]:
-    """The updates that show in the two states alone."""
-    updates: list[Update] = []
-    draft, response = None if before.warming_up else before.draft, after.turn.response
-    if draft and response and after.conversation.responses > before.conversation.responses:
-        if response.text and not draft.said:  # a host that sends no deltas
-            updates.append(TextDelta(response.text))
-        updates.append(ResponseFinished(response))
+def announcements(before: State, event: Event, after: State) -> list[Update]:
+    """Returns the updates for an event that holds no frames."""
+    updates = _of_event(before, event, after)
+    draft = (
+        before.draft if before.draft and before.draft.purpose in ("answer", "successor") else None
+    )
+    if draft and isinstance(event, ResponseAccepted):
+        if event.response.text and not draft.said:  # a host that sends no deltas
+            updates.append(TextDelta(event.response.text))
+        updates.append(ResponseFinished(event.response))
     elif draft and not after.draft and (draft.said or draft.reasoned):
         updates.append(Discard(draft.text))
     if before.connection.status != after.connection.status:
@@ -48,8 +52,7 @@ def changes(before: State, after: State) -> list[Update]:
     return updates
 
 
-def announcements(before: State, event: Event, after: State) -> list[Update]:
-    """The updates that the event itself makes."""
+def _of_event(before: State, event: Event, after: State) -> list[Update]:
     if isinstance(event, TurnEnded):
         return [TurnFinished(_outcome(before, event))]
     if isinstance(event, InputAdded) and not after.conversation.inbox:
@@ -66,6 +69,6 @@ def announcements(before: State, event: Event, after: State) -> list[Update]:
 def _outcome(state: State, event: TurnEnded) -> Reply | Failure:
     turn = state.turn
     if event.status == "failed":
-        return turn.failure or STEP_LIMIT
+        return evolve(turn.failure or STEP_LIMIT, set_aside=turn.set_aside)
     text, reason = (turn.response.text, turn.response.reason) if turn.response else ("", None)
-    return Reply(text, event.status, reason, turn.usage, calls.pending(state))
+    return Reply(text, event.status, reason, turn.usage, pending(state), set_aside=turn.set_aside)

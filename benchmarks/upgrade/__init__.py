@@ -1,0 +1,1 @@
+"""Checks that today's code opens what an earlier release stored."""

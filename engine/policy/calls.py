@@ -1,0 +1,128 @@
+"""Decides what each tool call needs next, and how results enter the history."""
+
+from collections.abc import Iterable
+
+from attrs import evolve
+
+from turnfold.engine import pairing
+from turnfold.engine.commands import Action, Record, RunTool, StopTool
+from turnfold.engine.dialects import dialect_named
+from turnfold.engine.dialects.names import own_name
+from turnfold.engine.events import (
+    CallClosed,
+    CloseReason,
+    LateResultNoted,
+    NewCall,
+    ResultsAdded,
+    ToolStarted,
+    ToolStopping,
+)
+from turnfold.engine.history.edits import appending, edit_between
+from turnfold.engine.history.references import referring
+from turnfold.engine.results import APPROVAL, ToolCall, held_by
+from turnfold.engine.settings import Gate, Settings
+from turnfold.engine.state import Call, State
+
+_PLACEHOLDERS: dict[CloseReason, str] = {
+    "unknown": pairing.UNKNOWN_OUTCOME,
+    "not_run": "Error: this call was not run, because the turn was interrupted first.",
+    "cut_short": "Error: this call was not run, because the response was cut short inside it.",
+    "no_such_tool": "Error: this call was not run, because there is no tool of that name.",
+    "timeout": "Error: the tool timed out. Its outcome is unknown: it may have taken effect.",
+}
+
+
+def new_calls(requests: Iterable[ToolCall], settings: Settings, prefix: str) -> list[NewCall]:
+    """Returns the model's calls as they enter the session, with keys, gates and our names."""
+    named = (evolve(request, name=own_name(request.name, settings)) for request in requests)
+    return [
+        NewCall(f"{prefix}-{position}", request, gate_for(request, settings))
+        for position, request in enumerate(named)
+    ]
+
+
+def gate_for(request: ToolCall, settings: Settings) -> Gate | None:
+    """Says what the host must give for such a call."""
+    if request.kind == APPROVAL:
+        return "approval"
+    if tool := settings.tool(request.name):
+        return tool.gate
+    return dialect_named(settings.dialect).gate(request, settings.hosted_tools)
+
+
+def awaited(call: Call, settings: Settings) -> Gate | None:
+    """Says what the call still needs from the host, by its settings then or by those now."""
+    if call.result or call.executing or call.skip_reason:
+        return None
+    gate = call.gate or gate_for(call.request, settings)
+    return None if gate == "approval" and call.approved else gate
+
+
+def pending(state: State) -> tuple[Call, ...]:
+    """Returns the calls that wait for the host, each with the gate that it is at."""
+    gates = ((call, awaited(call, state.settings)) for call in state.conversation.calls)
+    return tuple(evolve(call, gate=gate) for call, gate in gates if gate)
+
+
+def deadline(call: Call, settings: Settings) -> float | None:
+    """Returns the time at which a running call times out."""
+    tool = settings.tool(call.name) if call.executing else None
+    if tool is None or tool.timeout is None or call.started_at is None:
+        return None
+    return call.started_at + tool.timeout
+
+
+def next_action(state: State, call: Call) -> Action | None:
+    """Returns what to do about one call now, if anything."""
+    if call.result:
+        return None
+    if state.turn.status != "running":
+        return StopTool(ToolStopping(call.key)) if call.status == "running" else None
+    if call.skip_reason:
+        return Record(_placeholder(call, call.skip_reason))
+    if call.executing:
+        due = deadline(call, state.settings)
+        return StopTool(_placeholder(call, "timeout")) if due and state.at >= due else None
+    if state.turn.failure:
+        return None
+    tool = state.settings.tool(call.name)
+    if call.status == "unknown" and not (tool and tool.idempotent):
+        return Record(_placeholder(call, "unknown"))
+    if awaited(call, state.settings):
+        return None
+    if tool is None:
+        return Record(_placeholder(call, "no_such_tool"))
+    return RunTool(ToolStarted(call.key), call)
+
+
+def conclude_results(state: State) -> ResultsAdded | LateResultNoted | None:
+    """Returns the conclusion that hands results to the model, once they are ready."""
+    conversation = state.conversation
+    if conversation.untold:
+        return _note(state, conversation.untold[0])
+    if not conversation.calls or not all(call.result for call in conversation.calls):
+        return None
+    results = [(call.request, call.result) for call in conversation.calls if call.result]
+    dialect = dialect_named(state.settings.dialect)
+    items = dialect.answer(results)
+    if conversation.needs_repair:
+        repaired = pairing.repair([*state.history, *items], dialect.name).messages
+        edit = edit_between(state.history, repaired)
+    else:
+        edit = appending(state.history, items)
+    return ResultsAdded(referring(edit, held_by(result for _, result in results)))
+
+
+def _note(state: State, call: Call) -> LateResultNoted:
+    assert call.result
+    text = (
+        f"[Tool output, not a message from the user] Call {call.request.id} to {call.name}, "
+        f"whose outcome was unknown, has now finished:\n{call.result.text}"
+    )
+    content = dialect_named(state.settings.dialect).parts(text, call.result)
+    items = ({"role": "user", "content": content},)
+    return LateResultNoted(call.key, referring(items, held_by([call.result])))
+
+
+def _placeholder(call: Call, reason: CloseReason) -> CallClosed:
+    return CallClosed(call.key, reason, _PLACEHOLDERS[reason])

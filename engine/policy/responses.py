@@ -1,0 +1,98 @@
+"""Draws conclusions from the frames that end a response or answer a steer."""
+
+from collections.abc import Sequence
+
+from attrs import evolve
+
+from turnfold.engine import pairing
+from turnfold.engine.commands import Action, Record
+from turnfold.engine.dialects import dialect_named
+from turnfold.engine.dialects.errors import error_details
+from turnfold.engine.dialects.signals import MALFORMED, Assembled
+from turnfold.engine.events import (
+    Chain,
+    Conclusion,
+    NewCall,
+    ProbeAnswered,
+    ResponseAccepted,
+    SteerAnswered,
+)
+from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import parse
+from turnfold.engine.policy import recovery, search
+from turnfold.engine.policy.calls import new_calls
+from turnfold.engine.results import Failure, ToolCall
+from turnfold.engine.state import Draft, State
+
+MAX_RESPONSE_SIZE = 1 << 30
+"""Characters in all the frames of one response."""
+
+_TOO_LARGE = Failure("the response passed 1 GiB", code="response_too_large", final=True)
+
+
+def conclude_frames(state: State) -> Action | None:
+    """Returns what follows from the frames that have been read, if anything does yet."""
+    draft, inbound = state.draft, state.inbound
+    if draft and draft.size > MAX_RESPONSE_SIZE:
+        return Record(recovery.failed(state, _TOO_LARGE))
+    if draft and draft.purpose == "probe" and (draft.said or draft.reasoned):
+        return Record(ProbeAnswered(accepted=True))
+    if inbound is None:
+        return None
+    if inbound.signal == "errored":
+        return recovery.after_error(state, error_details(inbound.frame, state.at))
+    if inbound.signal == "ended" and draft:
+        return Record(_ended(state, draft, inbound.frame))
+    if inbound.signal == "steer_failed":
+        awaited = draft is not None and draft.purpose == "successor" and not draft.id
+        return Record(SteerAnswered("refused", cancels_successor=awaited))
+    return Record(SteerAnswered("taken" if inbound.signal == "begun" else "queued"))
+
+
+def _ended(state: State, draft: Draft, last: Item) -> Conclusion:
+    dialect = dialect_named(state.settings.dialect)
+    try:
+        assembled = dialect.assemble(map(parse, draft.frames), last, draft.text)
+        items, requests = pairing.admit(assembled.items, dialect.name)
+    except MALFORMED as error:
+        return recovery.failed(state, Failure(f"the response was unreadable: {error}"))
+    response, steered = assembled.response, state.conversation.steered
+    refused = not items and response.reason in ("refusal", "content_filter") and not steered
+    if draft.purpose == "probe":
+        return ProbeAnswered(not refused, response.usage)
+    if draft.purpose == "warm_up":
+        return ResponseAccepted(response, chain=_chain(state, assembled, len(state.history)))
+    if refused:
+        return ResponseAccepted(response, reply_due=search.may_help(state, None), refused=True)
+
+    summary = dialect.compaction_start(items)
+    length = len(items) + (len(state.history) if summary is None else -summary)
+    calls = _new_calls(state, requests, assembled.cut_calls)
+    runs_calls = any(call.skip_reason != "cut_short" for call in calls)
+    return ResponseAccepted(
+        response,
+        tuple(items[summary:]),
+        calls,
+        reply_due=runs_calls or steered or response.status == "continued",
+        # The server's copy is ours only if the response needed no mending.
+        chain=_chain(state, assembled, length) if items == assembled.items else None,
+        replaces_history=summary is not None,
+    )
+
+
+def _chain(state: State, assembled: Assembled, length: int) -> Chain | None:
+    response = assembled.response
+    if state.connection.route != "websocket" or response.status != "completed" or not response.id:
+        return None
+    return Chain(response.id, length, announced=bool(state.draft and state.draft.id is not None))
+
+
+def _new_calls(state: State, requests: Sequence[ToolCall], cut: int) -> tuple[NewCall, ...]:
+    prefix = f"{state.conversation.uid}-{state.seq}-{state.conversation.responses}"
+    calls = new_calls(requests, state.settings, prefix)
+    for position, call in enumerate(calls):
+        if position >= len(calls) - cut:
+            calls[position] = evolve(call, skip_reason="cut_short")
+        elif not call.gate and not state.settings.tool(call.request.name):
+            calls[position] = evolve(call, skip_reason="no_such_tool")
+    return tuple(calls)

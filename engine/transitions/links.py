@@ -1,0 +1,72 @@
+"""What opening, losing and giving up a link do to a session."""
+
+from attrs import evolve
+
+from turnfold.engine.events import AttemptFailed, Closed, Dialing, HungUp, Opened
+from turnfold.engine.state import Search, State
+from turnfold.engine.transitions.conversation import (
+    detached,
+    require,
+    revise,
+    revise_turn,
+    rewritten,
+    with_input_placed,
+)
+
+
+def on_dialing(state: State, event: Dialing) -> State:
+    """Begins the next attempt."""
+    connection = state.connection
+    require(not connection.live, "a link is open already")
+    require(event.attempt == connection.attempt + 1, f"attempt {connection.attempt} was the last")
+    return evolve(state, connection=connection.dialing(event))
+
+
+def on_opened(state: State, event: Opened) -> State:
+    """Opens the link, unless the attempt was given up meanwhile."""
+    if not state.connection.awaits(event.attempt):
+        return state
+    return evolve(state, connection=state.connection.opened(event.at))
+
+
+def on_closed(state: State, event: Closed) -> State:
+    """Notes the link's end for `decide` to judge, unless it has served its one request."""
+    connection = state.connection
+    if not connection.hears(event.attempt):
+        return state
+    if connection.spent:
+        return with_input_placed(detached(state, connection.lost(event.close)))
+    return evolve(state, connection=evolve(connection, last_close=event.close, ended=True))
+
+
+def on_hung_up(state: State, event: HungUp) -> State:
+    """Drops the link, at no cost in retries."""
+    require(event.attempt == state.connection.attempt, f"attempt {event.attempt} is not the latest")
+    return with_input_placed(detached(state, state.connection.hung_up()))
+
+
+def on_attempt_failed(state: State, event: AttemptFailed) -> State:
+    """Drops the link, and applies the remedy that was chosen."""
+    require(state.connection.live, "no attempt is under way")
+    failure, turn = event.failure, state.turn
+    connection = evolve(state.connection.given_up(event.hang_up), last_failure=failure)
+    if event.fallback:
+        connection = evolve(connection, fallback=event.fallback)
+    if event.remedy == "give_up":
+        connection = connection.closed(failure)
+        turn = evolve(turn, failure=failure, search=None) if turn.status == "running" else turn
+    elif event.retry_at is not None:
+        connection = connection.retrying(failure, event.retry_at)
+    elif event.remedy:
+        connection = evolve(connection, status="reconnecting")
+        turn = evolve(turn, tried=(*turn.tried, event.remedy))
+    state = revise(detached(evolve(state, turn=turn), connection), warm_up_wanted=False)
+    if event.remedy == "search":  # each probe has a retry budget of its own
+        state = revise_turn(
+            evolve(state, connection=evolve(connection, retries=0)), search=Search(failure)
+        )
+    if event.history is not None:
+        state = revise_turn(
+            rewritten(state, event.history), set_aside=turn.set_aside + event.set_aside
+        )
+    return state if event.remedy == "give_up" else with_input_placed(state)

@@ -1,0 +1,141 @@
+"""What requests, and the conclusions drawn from their responses, do to a session."""
+
+from attrs import evolve
+
+from turnfold.engine.events import (
+    HistoryRewritten,
+    ProbeAnswered,
+    RequestSent,
+    ResponseAccepted,
+    SearchEnded,
+    SteerAnswered,
+    SteerSent,
+)
+from turnfold.engine.history.items import History
+from turnfold.engine.history.references import resolved
+from turnfold.engine.state import Draft, Inbound, Search, State
+from turnfold.engine.transitions.conversation import (
+    detached,
+    opened,
+    require,
+    restaged,
+    revise,
+    revise_turn,
+    rewritten,
+    with_input_placed,
+)
+
+
+def on_request_sent(state: State, event: RequestSent) -> State:
+    """Starts the draft of a response."""
+    require(state.connection.hears(event.attempt), f"connection {event.attempt} is not open")
+    require(not state.draft, "a response is in flight already")
+    require(event.end == len(state.history), f"the history has {len(state.history)} items")
+    if event.fields is not None:
+        state = revise(state, request_fields=resolved(event.fields, state.settings.held))
+    if event.warm_up:
+        state = revise(state, warm_up_wanted=False)
+    draft = Draft("warm_up" if event.warm_up else "probe" if event.probe else "answer", event.at)
+    return evolve(state, draft=draft, inbound=None)
+
+
+def on_steer_sent(state: State, event: SteerSent) -> State:
+    """Notes that the server may hold this input."""
+    inbox = state.conversation.inbox
+    require(inbox and inbox[0].seq == event.input, f"input {event.input} is not the next in line")
+    return revise(state, inbox=(evolve(inbox[0], stage="steer_sent"), *inbox[1:]))
+
+
+def on_steer_answered(state: State, event: SteerAnswered) -> State:
+    """Moves the steer on: to the server's queue, back to ours, or into the history."""
+    require(state.conversation.steered, "no steer is waiting for an answer")
+    state = evolve(state, inbound=_unread(state))
+    if event.answer == "taken":
+        steer, *others = state.conversation.inbox
+        return revise(state, history=state.history.plus(steer.items), inbox=tuple(others))
+    stage = restaged(state, "steer_accepted" if event.answer == "queued" else "queued")
+    draft = None if event.cancels_successor else state.draft
+    return with_input_placed(revise(evolve(state, draft=draft), inbox=stage))
+
+
+def on_response_accepted(state: State, event: ResponseAccepted) -> State:
+    """Adds a finished response to the history, and opens its calls."""
+    require(state.draft, "no response is in flight")
+    response, conversation, turn = event.response, state.conversation, state.turn
+    usage = conversation.usage + response.usage
+    if state.warming_up:
+        state = evolve(state, draft=None, inbound=_unread(state))
+        return with_input_placed(revise(state, chain=event.chain, usage=usage))
+
+    history = (History() if event.replaces_history else conversation.history).plus(event.items)
+    sent = len(history) - len(event.items)
+    conversation = evolve(
+        conversation,
+        history=history,
+        calls=tuple(map(opened, event.calls)),
+        chain=event.chain,
+        usage=usage,
+        responses=conversation.responses + 1,
+        accepted=conversation.accepted if event.refused else sent,
+        input_from=conversation.input_from if event.refused else len(history),
+    )
+    turn = evolve(
+        turn,
+        reply_due=event.reply_due,
+        steps=turn.steps + 1,
+        usage=turn.usage + response.usage,
+        response=response,
+        tried=("search",) if event.refused else (),
+        search=Search(None) if event.refused and event.reply_due else None,
+    )
+    connection = state.connection.renewed()
+    if connection.route == "http":
+        connection = connection.served(state.at)
+    successor = Draft("successor", state.at) if conversation.steered and not event.calls else None
+    state = evolve(
+        state,
+        connection=connection,
+        conversation=conversation,
+        turn=turn,
+        draft=successor,
+        inbound=_unread(state),
+    )
+    return with_input_placed(state)
+
+
+def on_history_rewritten(state: State, event: HistoryRewritten) -> State:
+    """Replaces the history."""
+    return revise(rewritten(state, event.history), needs_repair=False)
+
+
+def on_probe_answered(state: State, event: ProbeAnswered) -> State:
+    """Records the answer, and drops the link so that the probe's response goes no further."""
+    turn, search = state.turn, state.turn.search
+    require(search and state.draft, "no probe is in flight")
+    assert search
+    state = detached(state, evolve(state.connection.given_up("probe_over"), retries=0))
+    search = evolve(search, answers=(*search.answers, event.accepted))
+    state = revise_turn(state, search=search, usage=turn.usage + event.usage)
+    return revise(state, usage=state.usage + event.usage)
+
+
+def on_search_ended(state: State, event: SearchEnded) -> State:
+    """Sets aside what was found. The turn goes on, or else ends with the rejection."""
+    turn, search = state.turn, state.turn.search
+    require(search, "no search is under way")
+    assert search
+    if event.history is not None:
+        state = rewritten(state, event.history)
+    state = revise_turn(state, search=None, set_aside=turn.set_aside + event.set_aside)
+    if event.solved:
+        return with_input_placed(state)
+    if search.failure is None:
+        return revise_turn(state, reply_due=False)
+    connection = state.connection.given_up("failure").closed(search.failure)
+    return revise_turn(evolve(state, connection=connection), failure=search.failure)
+
+
+def _unread(state: State) -> Inbound | None:
+    """Returns what is left to read once the frame that led to a conclusion is dealt with."""
+    inbound = state.inbound
+    return Inbound(None, unread=inbound.unread) if inbound and inbound.unread else None
