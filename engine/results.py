@@ -12,12 +12,15 @@ from turnfold.engine.history.items import Item
 
 @frozen
 class Usage:
-    """Token counts. Input includes cached tokens, and output includes reasoning tokens."""
+    """Token counts. Input includes cache reads and writes, and output includes reasoning."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
+    """Input that was read from the prompt cache."""
     reasoning_tokens: int = 0
+    cache_write_tokens: int = 0
+    """Input that was written to the prompt cache."""
 
     @property
     def total_tokens(self) -> int:
@@ -30,6 +33,7 @@ class Usage:
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
         )
 
 
@@ -44,6 +48,8 @@ class Response:
     reason: str | None = None
     """Why it stopped early, in the provider's word, or "refusal"."""
     usage: Usage = Usage()
+    model: str | None = None
+    """The model that the provider says answered."""
 
 
 @frozen

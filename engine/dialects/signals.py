@@ -80,6 +80,11 @@ def expect(value: object, kind: type[T]) -> T:
     return value
 
 
+def word(value: object) -> str | None:
+    """Returns `value` if it is text that is not empty. An odd one fails no response."""
+    return value if isinstance(value, str) and value else None
+
+
 def count(usage: object, *path: str) -> int:
     """Returns the token count at `path`. A missing or odd one is 0, and fails no response."""
     for key in path:

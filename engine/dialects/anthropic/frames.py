@@ -14,6 +14,7 @@ from turnfold.engine.dialects.signals import (
     Signal,
     count,
     expect,
+    word,
 )
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
@@ -89,7 +90,9 @@ def assemble(kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
             count(usage, "output_tokens"),
             cached,
             count(usage, "output_tokens_details", "thinking_tokens"),
+            count(usage, "cache_creation_input_tokens"),
         ),
+        word(message.get("model")),
     )
     return Assembled(summary, [{"role": "assistant", "content": blocks}], int(cut_in == "tool_use"))
 

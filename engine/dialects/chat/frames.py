@@ -4,7 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from turnfold.engine.dialects.chat.fragments import Calls, ReasoningDetails
-from turnfold.engine.dialects.signals import Assembled, Ended, Errored, Mark, Signal, count, expect
+from turnfold.engine.dialects.signals import (
+    Assembled,
+    Ended,
+    Errored,
+    Mark,
+    Signal,
+    count,
+    expect,
+    word,
+)
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
 from turnfold.engine.results import Response, Usage
@@ -37,11 +46,12 @@ def assemble(kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
     texts: defaultdict[str, list[str]] = defaultdict(list)
     calls, details = Calls(), ReasoningDetails()
     extra: Item = {}
-    response_id, finish, usage, chunk = "", None, None, None
+    response_id, model, finish, usage, chunk = "", None, None, None, None
     for chunk in kept:
         choice = _first_choice(chunk)
         delta = _delta(choice)
         response_id = chunk.get("id") or response_id
+        model = word(chunk.get("model")) or model
         finish = choice.get("finish_reason") or finish
         usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or usage
         extra.update(delta.get("extra_content") or {})
@@ -74,7 +84,9 @@ def assemble(kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
             count(usage, "completion_tokens"),
             count(usage, "prompt_tokens_details", "cached_tokens"),
             count(usage, "completion_tokens_details", "reasoning_tokens"),
+            count(usage, "prompt_tokens_details", "cache_write_tokens"),
         ),
+        model,
     )
     return Assembled(summary, [message], cut_calls=int(incomplete))
 

@@ -13,6 +13,7 @@ from turnfold.engine.dialects.signals import (
     Signal,
     count,
     expect,
+    word,
 )
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
@@ -97,7 +98,9 @@ def assemble(kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
             count(usage, "output_tokens"),
             count(usage, "input_tokens_details", "cached_tokens"),
             count(usage, "output_tokens_details", "reasoning_tokens"),
+            count(usage, "input_tokens_details", "cache_write_tokens"),
         ),
+        word(response.get("model")),
     )
     cut = [_is_cut(item, items, incomplete) for item in items if "call_id" in item]
     if streamed and not summary.text:  # some hosts leave the streamed text out of their items

@@ -98,7 +98,7 @@ def test_blocks_join_by_index_into_one_message():
         {"type": "text", "text": ", you", "citations": [{"n": 1}, {"n": 2}]},
         USE | {"input": {"n": 1}},
     ]
-    response = Response("m1", "completed", "Hi, you", None, Usage(321, 7, 300, 3))
+    response = Response("m1", "completed", "Hi, you", None, Usage(321, 7, 300, 3, 20))
     assert assembled == Assembled(response, [{"role": "assistant", "content": content}])
 
 
