@@ -7,6 +7,7 @@ from attrs import Factory, frozen
 from turnfold.engine.connection import ConnectionState
 from turnfold.engine.events import Chain, CloseReason, Remedy
 from turnfold.engine.history.items import History, Item
+from turnfold.engine.history.messages import Message
 from turnfold.engine.history.rope import Rope, Text
 from turnfold.engine.results import Failure, Response, Result, ToolCall, Usage
 from turnfold.engine.settings import Gate, Settings
@@ -182,6 +183,13 @@ class State:
     def history(self) -> History:
         """What the model sees."""
         return self.conversation.history
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """The history as typed messages, which read alike in every dialect. Built on each use."""
+        from turnfold.engine.dialects import dialect_named  # dialects are a layer above
+
+        return dialect_named(self.settings.dialect).to_messages(self.history)
 
     @property
     def usage(self) -> Usage:

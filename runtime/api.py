@@ -6,6 +6,8 @@ from turnfold.driver.readers import Stream as Stream
 from turnfold.driver.tools.runner import RunningCall as RunningCall
 from turnfold.driver.tools.runner import current_call as current_call
 from turnfold.engine.dialects.errors import error_details as error_details
+from turnfold.engine.dialects.translation import Translated as Translated
+from turnfold.engine.dialects.translation import translate as translate
 from turnfold.engine.errors import FormatTooNew as FormatTooNew
 from turnfold.engine.errors import LogDamaged as LogDamaged
 from turnfold.engine.errors import NotConnected as NotConnected
@@ -16,6 +18,14 @@ from turnfold.engine.errors import StoreError as StoreError
 from turnfold.engine.errors import TranscriptError as TranscriptError
 from turnfold.engine.errors import TurnfoldError as TurnfoldError
 from turnfold.engine.errors import UsageError as UsageError
+from turnfold.engine.history.messages import CallPart as CallPart
+from turnfold.engine.history.messages import FilePart as FilePart
+from turnfold.engine.history.messages import ImagePart as ImagePart
+from turnfold.engine.history.messages import Message as Message
+from turnfold.engine.history.messages import OpaquePart as OpaquePart
+from turnfold.engine.history.messages import ReasoningPart as ReasoningPart
+from turnfold.engine.history.messages import ResultPart as ResultPart
+from turnfold.engine.history.messages import TextPart as TextPart
 from turnfold.engine.pairing import Change as Change
 from turnfold.engine.pairing import Repaired as Repaired
 from turnfold.engine.pairing import check as check

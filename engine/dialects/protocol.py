@@ -8,9 +8,15 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 from turnfold.engine.dialects.pieces import NOTES, Piece, content_pieces
 from turnfold.engine.dialects.schemas import OPENAI, SchemaRules
 from turnfold.engine.dialects.signals import Assembled, Signal
+from turnfold.engine.dialects.view.fitting import Fitting
+from turnfold.engine.dialects.view.protocol import View
+from turnfold.engine.dialects.view.reading import gathered
+from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import sendable
+from turnfold.engine.history.messages import Message
+from turnfold.engine.pairing.mending import Note, ignore
 from turnfold.engine.results import Image, Result, ToolCall
 from turnfold.engine.settings import Gate, Route, Settings
 
@@ -56,6 +62,8 @@ class Dialect(ABC):
     error_phrases: ClassVar[Mapping[Remedy, str]] = {}
     """The same for errors that only their message tells apart."""
 
+    view: View | None = None
+    """How its items read as typed messages. Translation needs this."""
     pairing: "Rules"
     pairs_at_any_distance: ClassVar[bool] = False
     """Whether other items may stand between a call and its result."""
@@ -167,6 +175,32 @@ class Dialect(ABC):
             content = result.text if plain else self.parts(result.text, result)
             answers.append(self.pairing.result(call.kind, call.id, content, result.is_error))
         return self.pairing.enclose(answers, [])
+
+    # The typed view
+
+    @property
+    def required_view(self) -> View:
+        """The dialect's `view`. Raises `UsageError` if it has none."""
+        if self.view is None:
+            raise UsageError(f"the {self.name} dialect has no typed view of its messages")
+        return self.view
+
+    def to_messages(self, items: Iterable[Item]) -> tuple[Message, ...]:
+        """Returns a history as typed messages."""
+        return gathered(self.required_view.read(items), self.name)
+
+    def from_messages(self, messages: Iterable[Message], note: Note = ignore) -> list[Item]:
+        """Returns typed messages as items, and tells `note` of all that had to change.
+
+        Reasoning stays only if it was read from this dialect. Call ids stay as they are.
+        """
+        view = self.required_view
+        return [
+            item
+            for message in messages
+            for fitted in Fitting(message, self.name, view.ABILITIES, note).messages()
+            for item in view.write(fitted)
+        ]
 
 
 def merged_fields(ours: Item, theirs: Item) -> Item:

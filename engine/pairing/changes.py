@@ -1,4 +1,4 @@
-"""What repair reports."""
+"""What repair and translation report."""
 
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -35,6 +35,19 @@ Fault: TypeAlias = Literal[
     "unfinished_server_call",
     "torn_line",
     "missing_parent",
+    "unknown_entry",
+    "foreign_reasoning",
+    "foreign_content",
+    "foreign_attachment",
+    "foreign_call",
+    "foreign_call_id",
+    "foreign_field",
+    "citations",
+    "system_message",
+    "text_after_call",
+    "attachment_in_result",
+    "error_flag",
+    "late_result",
 ]
 
 _WORDING: dict[Fault, tuple[str, str]] = {
@@ -68,6 +81,28 @@ _WORDING: dict[Fault, tuple[str, str]] = {
         "the rollout that holds the earlier history is missing, compressed or incomplete",
         "go on with the rest",
     ),
+    "unknown_entry": ("the entry is of an unknown type", "leave it out"),
+    "foreign_reasoning": ("only its own provider can read this reasoning", "remove it"),
+    "foreign_content": (
+        "the new API has no form for this content",
+        "keep what is readable as text",
+    ),
+    "foreign_attachment": ("the new API cannot be given this image or file", "leave a note"),
+    "foreign_call": ("the new API does not have this kind of call", "make it a function call"),
+    "foreign_call_id": ("the call's id may be refused or taken in the new API", "give it a new id"),
+    "foreign_field": ("the new API has no place for a field", "remove the field"),
+    "citations": ("the new API cannot check these citations", "keep only the text"),
+    "system_message": (
+        "the new API keeps instructions out of the history",
+        "make it a user's message",
+    ),
+    "text_after_call": ("the reply goes on after a call", "put its calls last"),
+    "attachment_in_result": (
+        "the result cannot hold an image or file",
+        "put it in a user's message",
+    ),
+    "error_flag": ("the new API cannot mark a result as an error", "say so in its text"),
+    "late_result": ("the result does not answer the last response", "make it a user's message"),
 }
 
 

@@ -51,7 +51,7 @@ def repair(
     items, dialect = _read(messages, dialect)
     rules = dialect_named(dialect).pairing
     report = Report(items)
-    with _bounded_nesting():
+    with bounded_nesting():
         _respell(items, rules, report.note)
         paired = _paired(items, dialect, Ledger(chained=chained, stored=stored))
         mended = paired.messages
@@ -77,7 +77,7 @@ def pair(
     A new mending belongs in `repair`, before or after this step.
     """
     items, dialect = _read(messages, dialect)
-    with _bounded_nesting():
+    with bounded_nesting():
         return _paired(items, dialect, Ledger(chained=chained, stored=stored))
 
 
@@ -123,7 +123,8 @@ def _read(
 
 
 @contextmanager
-def _bounded_nesting() -> Iterator[None]:
+def bounded_nesting() -> Iterator[None]:
+    """Turns running out of stack into a `TranscriptError`."""
     try:
         yield
     except RecursionError:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
-from turnfold.engine.dialects.anthropic import frames, pairing
+from turnfold.engine.dialects.anthropic import frames, pairing, view
 from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.dialects.pieces import Piece, call_pieces, content_pieces, part_pieces
 from turnfold.engine.dialects.protocol import Dialect
@@ -39,6 +39,7 @@ class Anthropic(Dialect):
         "|must have a single result|ids must be unique",
     }
 
+    view = view
     pairing = pairing
     proofs = ("tool_use", "tool_result", "server_tool_use", "redacted_thinking")
     hints = ("thinking", "image", "document", "mcp_tool_use")

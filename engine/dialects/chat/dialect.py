@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import ClassVar
 
-from turnfold.engine.dialects.chat import frames, pairing
+from turnfold.engine.dialects.chat import frames, pairing, view
 from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.dialects.pieces import Piece, call_pieces, content_pieces
 from turnfold.engine.dialects.protocol import Dialect
 from turnfold.engine.dialects.schemas import strictest
+from turnfold.engine.dialects.view.fitting import ATTACHED
 from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump
@@ -29,6 +30,7 @@ class Chat(Dialect):
         "|Unexpected role .user. after role",
     }
 
+    view = view
     pairing = pairing
     proofs = ("tool", "tool_calls")
     hints = ("function", "image_url", "file")
@@ -69,7 +71,7 @@ class Chat(Dialect):
         attached: list[Item] = []
         for call, result in results:
             if result.images or result.parts:
-                attached += self.parts(f"Attached to the result of call {call.id}:", result)
+                attached += self.parts(ATTACHED.format(call.id), result)
         items = super().answer([(call, Result(result.text)) for call, result in results])
         return [*items, {"role": "user", "content": attached}] if attached else items
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.dialects.pieces import NOTES, Piece, call_pieces, content_pieces
 from turnfold.engine.dialects.protocol import Dialect
-from turnfold.engine.dialects.responses import frames, pairing
+from turnfold.engine.dialects.responses import frames, pairing, view
 from turnfold.engine.dialects.responses.items import (
     OUTPUT_OF,
     OUTPUTS,
@@ -69,6 +69,7 @@ class Responses(Dialect):
         "|Duplicate item found|Expected an ID that begins with",
     }
 
+    view = view
     pairing = pairing
     pairs_at_any_distance = True
     proofs = ("input_text", "output_text", "item")
