@@ -11,13 +11,16 @@ from turnfold.engine.history.edits import edit_between
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import plain
 from turnfold.engine.policy.calls import awaited, new_calls, pending
-from turnfold.engine.policy.input import UserInput, to_messages
+from turnfold.engine.policy.input import UserInput, fingerprint, to_messages
+from turnfold.engine.policy.outcomes import receipt
 from turnfold.engine.results import APPROVAL, Result
 from turnfold.engine.settings import DialectName, Gate, Settings
 from turnfold.engine.state import State
 from turnfold.engine.transitions import calls as tool_calls
 from turnfold.engine.transitions import turns
+from turnfold.engine.transitions.receipts import Receipt
 
+_MAX_KEY = 1024
 _OURS = {
     "input": "give input to send(), or earlier items as history=",
     "messages": "give input to send(), or earlier messages as history=",
@@ -65,17 +68,44 @@ def configure(state: State, settings: Settings) -> list[Event]:
     return _configuring(state, settings)
 
 
-def add_input(state: State, given: UserInput, *, steer: bool = False) -> events.InputAdded:
-    """Returns the event that adds the user's input, as messages in the session's dialect."""
+def add_input(
+    state: State, given: UserInput, *, steer: bool = False, key: str | None = None
+) -> events.InputAdded:
+    """Returns the event that adds the user's input, as messages in the session's dialect.
+
+    A key must be new. Ask `already_sent` first.
+    """
+    if already_sent(state, given, key):
+        raise UsageError(f"the input with key {key!r} is in the session already")
     _require_model(state)
     if state.turn.status == "paused":
         _require_tools(state)
-    return events.InputAdded(to_messages(given, dialect_named(state.settings.dialect)), steer)
+    items = to_messages(given, dialect_named(state.settings.dialect))
+    return events.InputAdded(items, steer, key, "" if key is None else fingerprint(given))
+
+
+def already_sent(state: State, given: UserInput, key: str | None) -> Receipt | None:
+    """Returns the receipt of this input if its key is known. Raises if the key named another."""
+    if key is None:
+        return None
+    if not isinstance(key, str) or not 0 < len(key) <= _MAX_KEY or not key.isprintable():
+        raise UsageError(f"a key must be 1 to {_MAX_KEY} printable characters, not {key!r:.80}")
+    if (found := receipt(state, key)) is None:
+        return None
+    to_messages(given, dialect_named(state.settings.dialect))
+    if found.ticket.digest != fingerprint(given):
+        raise UsageError(f"key {key!r} was used for different input: give each input its own key")
+    return found
+
+
+def stop(state: State) -> events.StopAsked | None:
+    """Returns the event that ends an unfinished turn for good, or `None` if there is none."""
+    return events.StopAsked() if state.turn.unfinished else None
 
 
 def resume(state: State, *, run_open_calls: bool = False) -> events.TurnResumed | None:
     """Returns the event that makes an unfinished turn go on, or `None` if there is no such turn."""
-    if state.turn.status == "idle":
+    if not state.turn.unfinished:
         return None
     _require_model(state)
     event = events.TurnResumed(run_open_calls)

@@ -15,7 +15,7 @@ from turnfold.engine.events import (
     TurnEnded,
 )
 from turnfold.engine.history.edits import Edit, edit_between
-from turnfold.engine.policy import calls, recovery, requests, responses, search
+from turnfold.engine.policy import calls, recovery, requests, responses, search, stopping
 from turnfold.engine.settings import Route
 from turnfold.engine.state import State
 
@@ -29,6 +29,8 @@ def decide(state: State) -> Sequence[Command]:
     The answer is final once it is a `Wake` or nothing.
     """
     connection = state.connection
+    if state.turn.stopping:
+        return stopping.next_actions(state)
     if action := responses.conclude_frames(state):
         return (action,)
     if connection.ended:

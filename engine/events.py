@@ -46,7 +46,7 @@ Remedy: TypeAlias = Literal[
     "search",  # find out what in the history the provider rejects
     "give_up",
 ]
-Ending: TypeAlias = Literal["completed", "incomplete", "paused", "failed"]
+Ending: TypeAlias = Literal["completed", "incomplete", "paused", "failed", "stopped"]
 
 
 @frozen
@@ -182,6 +182,10 @@ class InputAdded(Event):
 
     items: tuple[Item, ...]
     steer: bool = False
+    key: str | None = None
+    """The host's name for this input, which no other input of the session has."""
+    digest: str = ""
+    """A fingerprint of keyed input as the host gave it, to know it again by."""
 
 
 @frozen
@@ -194,6 +198,11 @@ class TurnResumed(Event):
 @frozen
 class Cancelled(Event):
     """Nobody waits for the turn any more."""
+
+
+@frozen
+class StopAsked(Event):
+    """The host wants the unfinished turn to end for good."""
 
 
 @frozen
@@ -449,6 +458,7 @@ DURABLE = frozenset(
         Compacted,
         InputAdded,
         Cancelled,
+        StopAsked,
         CallApproved,
         CallDenied,
         ToolStarted,

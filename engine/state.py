@@ -6,6 +6,7 @@ from attrs import Factory, frozen
 
 from turnfold.engine.connection import ConnectionState
 from turnfold.engine.events import Chain, CloseReason, Remedy
+from turnfold.engine.history.index import Index
 from turnfold.engine.history.items import History, Item
 from turnfold.engine.history.messages import Message
 from turnfold.engine.history.rope import Rope, Text
@@ -13,7 +14,7 @@ from turnfold.engine.results import Failure, Response, Result, ToolCall, Usage
 from turnfold.engine.settings import Gate, Settings
 
 CallStatus: TypeAlias = Literal["pending", "running", "stopping", "unknown", "finished"]
-TurnStatus: TypeAlias = Literal["idle", "running", "paused", "interrupted", "failed"]
+TurnStatus: TypeAlias = Literal["idle", "running", "paused", "interrupted", "failed", "stopped"]
 
 
 @frozen
@@ -50,6 +51,15 @@ class Call:
 
 
 @frozen
+class Ticket:
+    """What an input is known by: its event's number, and the host's key if it gave one."""
+
+    seq: int
+    key: str | None = None
+    digest: str = ""
+
+
+@frozen
 class Input:
     """Input that is logged, and waits for its place in the history."""
 
@@ -57,6 +67,7 @@ class Input:
     items: tuple[Item, ...]
     stage: Literal["queued", "note", "to_steer", "steer_sent", "steer_accepted"] = "queued"
     """A "note" tells of a late result, and does not start a turn by itself."""
+    ticket: Ticket | None = None
 
     @property
     def with_server(self) -> bool:
@@ -89,6 +100,10 @@ class Conversation:
     request_fields: Item | None = None
     """The last request under these settings, without its history."""
     warm_up_wanted: bool = False
+    tickets: tuple[Ticket, ...] = ()
+    """The inputs in the history that the latest turn's reply answers."""
+    receipts: Index = Index()
+    """For each key whose turn is over, its reply."""
 
     @property
     def steered(self) -> bool:
@@ -124,6 +139,13 @@ class Turn:
     search: Search | None = None
     set_aside: tuple[str, ...] = ()
     """What this turn has taken out of the history, in words."""
+    stopping: bool = False
+    """Set from the host's stop until the turn has ended, which not even a crash prevents."""
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether it is running, or can be resumed."""
+        return self.status not in ("idle", "stopped")
 
 
 @frozen

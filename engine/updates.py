@@ -15,7 +15,7 @@ class Reply:
 
     text: str
     """The text of the turn's last response."""
-    status: Literal["completed", "incomplete", "paused"]
+    status: Literal["completed", "incomplete", "paused", "stopped"]
     reason: str | None = None
     """Why the model stopped early, in the provider's word, or "refusal"."""
     usage: Usage = Usage()

@@ -62,6 +62,7 @@ _WISHES = st.sampled_from(
         events.TurnResumed(),
         events.TurnResumed(run_open_calls=True),
         events.Cancelled(),
+        events.StopAsked(),
         events.Stopped(),
         events.WarmUpAsked(),
         events.Forked("fork", "walk"),

@@ -88,6 +88,7 @@ class BlockingSession:
 
     send = _blocking(Session.send)
     resume = _blocking(Session.resume)
+    stop = _blocking(Session.stop)
     approve = _blocking(Session.approve)
     deny = _blocking(Session.deny)
     supply = _blocking(Session.supply)
@@ -110,7 +111,7 @@ class BlockingSession:
         return self._session.subscribe(listener)
 
     @contextmanager
-    def stream(self, input: UserInput | None = None, **options: bool) -> Iterator[BlockingStream]:
+    def stream(self, input: UserInput | None = None, **options: Any) -> Iterator[BlockingStream]:
         """Like `Session.stream`."""
         stream = self._session.stream(input, **options)
         with interrupts.announcing(), self._portal.wrap_async_context_manager(stream) as turn:

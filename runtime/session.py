@@ -1,18 +1,17 @@
 """The methods of an open session."""
 
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import anyio.lowlevel
 from attrs import evolve
 
 from turnfold.driver.listeners import Listener, subscribe
-from turnfold.driver.readers import Outcome, Stream
+from turnfold.driver.readers import Outcome, Reader, Stream
 from turnfold.driver.sessions import SessionDriver
 from turnfold.engine import asking
 from turnfold.engine.errors import UsageError
-from turnfold.engine.events import Event
 from turnfold.engine.policy.calls import pending as pending_calls
 from turnfold.engine.policy.input import UserInput
 from turnfold.engine.results import Failure
@@ -43,34 +42,55 @@ class Session:
         """The calls that wait for `approve`, `deny` or `supply`."""
         return pending_calls(self.state)
 
-    async def send(self, input: UserInput, *, steer: bool = False) -> Reply:
+    async def send(self, input: UserInput, *, steer: bool = False, key: str | None = None) -> Reply:
         """Sends input, runs the tools that the model calls, and returns its reply.
 
         Input that comes during a turn is logged at once, and the model sees it at its next step.
-        With `steer` it enters the response in flight, where the provider allows that.
+        With `steer` it enters the response in flight, where the provider allows that. The same
+        `key` again adds nothing: it gives that input's reply, and finishes its turn if need be.
         """
-        state = await self._open_state()
-        return await self._wait_for_reply(asking.add_input(state, input, steer=steer))
+        await self._open_state()
+        async with self._sending(input, steer, key, keep_updates=False) as reader:
+            return self._to_reply(await reader.wait_for_outcome())
 
     @asynccontextmanager
     async def stream(
-        self, input: UserInput | None = None, *, steer: bool = False, run_open_calls: bool = False
+        self,
+        input: UserInput | None = None,
+        *,
+        steer: bool = False,
+        key: str | None = None,
+        run_open_calls: bool = False,
     ) -> AsyncIterator[Stream]:
-        """Sends input, and gives the turn's updates as they come. Leaving early cancels the turn.
+        """Sends input, and gives the turn's updates as they come.
 
-        The input is on disk when the block begins. With no input, this streams `resume`.
+        The input is on disk when the block begins. With no input, this streams `resume`. Leaving
+        early stops the turn, and an exception interrupts it, unless another caller waits for it.
         """
         state = await self._open_state()
-        event = (
-            asking.resume(state, run_open_calls=run_open_calls)
-            if input is None
-            else asking.add_input(state, input, steer=steer)
-        )
-        if event is None:
-            raise UsageError("there is no unfinished turn to stream: give some input")
-        with self._driver.follow_turn(event, keep_updates=True) as reader:
+        async with AsyncExitStack() as stack:
+            if input is not None:
+                sending = self._sending(input, steer, key, keep_updates=True)
+                reader = await stack.enter_async_context(sending)
+            elif key is not None:
+                raise UsageError("a key names an input: give that input too")
+            elif event := asking.resume(state, run_open_calls=run_open_calls):
+                reader = stack.enter_context(self._driver.follow_turn(event, keep_updates=True))
+            else:
+                raise UsageError("there is no unfinished turn to stream: give some input")
             await self._driver.commit()
-            yield Stream(reader, self._to_reply)
+            yield (stream := Stream(reader, self._to_reply))
+            if not stream.finished:
+                await self._driver.stop_unless_shared(reader)
+
+    async def stop(self) -> None:
+        """Ends the turn for good, if one is running or could be resumed.
+
+        The text so far stays in the history, running tools are cancelled, and whoever waits gets a
+        reply whose status is "stopped". The stop is on disk when this returns.
+        """
+        event = asking.stop(await self._open_state())
+        await self._driver.commit(*filter(None, [event]))
 
     async def resume(self, *, run_open_calls: bool = False) -> Reply | None:
         """Finishes a turn that was interrupted, paused or failed. Returns `None` if none was.
@@ -79,7 +99,10 @@ class Session:
         told that their outcome is unknown. `run_open_calls` runs them.
         """
         event = asking.resume(await self._open_state(), run_open_calls=run_open_calls)
-        return None if event is None else await self._wait_for_reply(event)
+        if event is None:
+            return None
+        with self._driver.follow_turn(event, keep_updates=False) as reader:
+            return self._to_reply(await reader.wait_for_outcome())
 
     async def approve(self, key: str) -> None:
         """Allows a call that waits for approval. It runs when the turn is resumed."""
@@ -128,9 +151,24 @@ class Session:
         self._driver.check()
         return self.state
 
-    async def _wait_for_reply(self, event: Event) -> Reply:
-        with self._driver.follow_turn(event, keep_updates=False) as reader:
-            return self._to_reply(await reader.wait_for_outcome())
+    @asynccontextmanager
+    async def _sending(
+        self, input: UserInput, steer: bool, key: str | None, *, keep_updates: bool
+    ) -> AsyncIterator[Reader]:
+        """Adds the input unless its key is known, and gives a reader of its turn."""
+        state = self.state
+        known = asking.already_sent(state, input, key)
+        if known and known.final:
+            assert isinstance(known.outcome, Reply)
+            await self._driver.commit()  # the reply may still be on its way to the disk
+            yield Reader.of_past(known.outcome)
+            return
+        event = (known and asking.resume(state)) or asking.add_input(
+            state, input, steer=steer, key=key
+        )
+        seq = known.ticket.seq if known else None
+        with self._driver.follow_turn(event, keep_updates=keep_updates, input_seq=seq) as reader:
+            yield reader
 
     def _to_reply(self, outcome: Outcome) -> Reply:
         """Returns the reply with its `output` parsed, or raises the turn's error."""

@@ -113,7 +113,8 @@ def exchanges(log: Iterable[Event]) -> list[Exchange]:
             case events.SteerAnswered():
                 found[-1].unfinished = after.draft is not None
             case events.ResponseAccepted():
-                found[-1].unfinished, found[-1].chained = after.draft is not None, moment
+                found[-1].unfinished = after.draft is not None or after.turn.stopping
+                found[-1].chained = moment
                 allowances.model_items.update(() if own_revision else map(sendable, event.items))
             case events.ProbeAnswered():
                 _probed(found[-1], moment, event)

@@ -37,6 +37,7 @@ _FOR_ENDING: dict[Ending, str] = {
     "completed": "the model replied, and no call is open",
     "incomplete": "the model stopped early",
     "paused": "only the host can answer the open calls",
+    "stopped": "the host ended it for good",
 }
 
 _REMEDIES: dict[Remedy, str] = {

@@ -110,6 +110,8 @@ def _of_host(moment: Moment) -> Iterator[_Line]:
             yield "turn", f"turn {after.turn.number} resumed", "", ""
         case events.Cancelled():
             yield "turn", "cancelled", "nobody waits for the reply", ""
+        case events.StopAsked():
+            yield "turn", "stop asked for", "", ""
         case events.WarmUpAsked():
             yield "session", "warm-up asked for", "", ""
         case events.TurnEnded(status):

@@ -15,6 +15,7 @@ from turnfold.engine.checksum import is_whole, seal
 from turnfold.engine.errors import FormatTooNew, LogDamaged
 from turnfold.engine.events import FORMAT, Event
 from turnfold.engine.history.edits import Edit, Span
+from turnfold.engine.history.index import Index
 from turnfold.engine.history.items import History, Item
 from turnfold.engine.history.jsontext import MAX_DEPTH, dump, parse
 from turnfold.engine.history.references import referring, resolved
@@ -59,6 +60,8 @@ converter.register_unstructure_hook(Rope, list)
 converter.register_structure_hook(Rope, lambda texts, _: Rope().plus(texts))
 converter.register_unstructure_hook(History, list)
 converter.register_structure_hook(History, lambda items, _: History().plus(items))
+converter.register_unstructure_hook(Index, dict)
+converter.register_structure_hook(Index, lambda entries, _: Index().plus(entries.items()))
 converter.register_structure_hook(float, _number)
 # Providers' items are JSON already, and frames are text: there is nothing to convert.
 converter.register_unstructure_hook_func(lambda kind: kind == Item, lambda item: item)

@@ -12,18 +12,16 @@ from turnfold.engine.events import (
     ToolStarted,
     TurnEnded,
 )
-from turnfold.engine.policy.calls import pending
-from turnfold.engine.results import Failure
+from turnfold.engine.policy.outcomes import outcome
 from turnfold.engine.state import State
 from turnfold.engine.transitions import calls
-from turnfold.engine.transitions.turns import STEP_LIMIT
+from turnfold.engine.transitions.receipts import reply_of
 from turnfold.engine.updates import (
     CallFinished,
     CallStarted,
     ConnectionChanged,
     Discard,
     InputPlaced,
-    Reply,
     ResponseFinished,
     TextDelta,
     TurnFinished,
@@ -54,7 +52,8 @@ def announcements(before: State, event: Event, after: State) -> list[Update]:
 
 def _of_event(before: State, event: Event, after: State) -> list[Update]:
     if isinstance(event, TurnEnded):
-        return [TurnFinished(_outcome(before, event))]
+        # Input that waited may have begun the next turn already.
+        return [TurnFinished(outcome(after) or reply_of(before.turn))]
     if isinstance(event, InputAdded) and not after.conversation.inbox:
         return [InputPlaced(event.seq)]
     if isinstance(event, ToolStarted) and (call := calls.find(after, event.key)):
@@ -64,11 +63,3 @@ def _of_event(before: State, event: Event, after: State) -> list[Update]:
     ):
         return [CallFinished(evolve(call, status="finished", result=calls.result_of(event)))]
     return []
-
-
-def _outcome(state: State, event: TurnEnded) -> Reply | Failure:
-    turn = state.turn
-    if event.status == "failed":
-        return evolve(turn.failure or STEP_LIMIT, set_aside=turn.set_aside)
-    text, reason = (turn.response.text, turn.response.reason) if turn.response else ("", None)
-    return Reply(text, event.status, reason, turn.usage, pending(state), set_aside=turn.set_aside)

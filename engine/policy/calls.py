@@ -95,6 +95,12 @@ def next_action(state: State, call: Call) -> Action | None:
     return RunTool(ToolStarted(call.key), call)
 
 
+def closing(call: Call) -> Action:
+    """Returns what gives a call of a stopped turn its placeholder, and cancels its tool."""
+    intent = _placeholder(call, call.skip_reason or "unknown")
+    return StopTool(intent) if call.status == "running" else Record(intent)
+
+
 def conclude_results(state: State) -> ResultsAdded | LateResultNoted | None:
     """Returns the conclusion that hands results to the model, once they are ready."""
     conversation = state.conversation

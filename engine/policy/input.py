@@ -1,5 +1,6 @@
 """Turns what a user gives into messages that a provider accepts."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ from turnfold.engine.dialects import Dialect
 from turnfold.engine.errors import TranscriptError, UsageError
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import plain
+from turnfold.engine.policy.requests import digest
 from turnfold.engine.results import Image
 
 UserInput: TypeAlias = str | Image | Mapping[str, Any] | Sequence[str | Image | Mapping[str, Any]]
@@ -31,6 +33,16 @@ def to_messages(given: UserInput, dialect: Dialect) -> tuple[Item, ...]:
             parts.append(item)
     _require_sound(messages, dialect)
     return tuple(messages)
+
+
+def fingerprint(given: UserInput) -> str:
+    """Returns a digest of valid input, which is the same in every dialect."""
+
+    def spelled(piece: Image | Mapping[str, Any]) -> object:
+        return piece.data_url if isinstance(piece, Image) else dict(piece)
+
+    pieces = given if isinstance(given, (list, tuple)) else [given]
+    return digest(json.dumps(pieces, sort_keys=True, default=spelled))
 
 
 def _to_item(piece: object, dialect: Dialect) -> Item:

@@ -65,5 +65,12 @@ def with_input_placed(state: State) -> State:
     continues = turn.response and turn.response.status == "continued"
     if turn.status != "running" or not turn.reply_due or continues or conversation.steered:
         return state
-    items = [item for entry in conversation.inbox for item in entry.items]
-    return revise(state, history=state.history.plus(items), inbox=())
+    return placed(state, len(conversation.inbox))
+
+
+def placed(state: State, count: int) -> State:
+    """Moves the first `count` waiting inputs into the history. This turn's reply answers them."""
+    inbox = state.conversation.inbox
+    items = [item for entry in inbox[:count] for item in entry.items]
+    tickets = (*state.conversation.tickets, *(e.ticket for e in inbox[:count] if e.ticket))
+    return revise(state, history=state.history.plus(items), inbox=inbox[count:], tickets=tickets)

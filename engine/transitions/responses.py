@@ -17,6 +17,7 @@ from turnfold.engine.state import Draft, Inbound, Search, State
 from turnfold.engine.transitions.conversation import (
     detached,
     opened,
+    placed,
     require,
     restaged,
     revise,
@@ -51,8 +52,7 @@ def on_steer_answered(state: State, event: SteerAnswered) -> State:
     require(state.conversation.steered, "no steer is waiting for an answer")
     state = evolve(state, inbound=_unread(state))
     if event.answer == "taken":
-        steer, *others = state.conversation.inbox
-        return revise(state, history=state.history.plus(steer.items), inbox=tuple(others))
+        return placed(state, 1)
     stage = restaged(state, "steer_accepted" if event.answer == "queued" else "queued")
     draft = None if event.cancels_successor else state.draft
     return with_input_placed(revise(evolve(state, draft=draft), inbox=stage))

@@ -30,6 +30,7 @@ _TRANSITIONS: dict[type[Event], Callable[[State, Any], State]] = {
     events.InputAdded: turns.on_input,
     events.TurnResumed: turns.on_turn_resumed,
     events.Cancelled: turns.on_cancelled,
+    events.StopAsked: turns.on_stop_asked,
     events.WarmUpAsked: turns.on_warm_up_asked,
     events.CallApproved: calls.on_approved,
     events.CallDenied: calls.on_denied,

@@ -4,6 +4,8 @@ idle -> running -> idle            the model replied
            |-----> paused          only the host can answer the open calls
            |-----> interrupted     cancelled, closed or crashed
            +-----> failed          resuming runs any of these three again
+
+A stop ends any of the last four for good, as `stopped`. Like `idle`, that waits for new input.
 """
 
 from collections.abc import Callable
@@ -20,6 +22,7 @@ from turnfold.engine.events import (
     InputAdded,
     Resumed,
     Started,
+    StopAsked,
     Stopped,
     TurnEnded,
     TurnResumed,
@@ -28,15 +31,17 @@ from turnfold.engine.events import (
 from turnfold.engine.history.edits import edited
 from turnfold.engine.history.items import History
 from turnfold.engine.results import Failure
-from turnfold.engine.state import Call, CallStatus, Input, State, Turn
+from turnfold.engine.state import Call, CallStatus, Input, State, Ticket, Turn
 from turnfold.engine.transitions.conversation import (
     detached,
     opened,
+    placed,
     require,
     revise,
     revise_turn,
     with_input_placed,
 )
+from turnfold.engine.transitions.receipts import with_receipts
 
 STEP_LIMIT = Failure("the turn reached max_steps before the model replied", "steps")
 
@@ -69,6 +74,13 @@ def on_cancelled(state: State, event: Cancelled) -> State:
     return _interrupted(state, state.connection.given_up("cancelled"))
 
 
+def on_stop_asked(state: State, event: StopAsked) -> State:
+    """Marks an unfinished turn as stopping. It runs once more, only to be wound up."""
+    if not state.turn.unfinished:
+        return state
+    return revise_turn(_abandoning(state), status="running", stopping=True, search=None)
+
+
 def on_configured(state: State, event: Configured) -> State:
     """Changes the settings, which ends the chain. Another model has accepted nothing so far."""
     old, new = state.settings, event.settings
@@ -96,7 +108,7 @@ def on_compacted(state: State, event: Compacted) -> State:
 
 def on_warm_up_asked(state: State, event: WarmUpAsked) -> State:
     """Asks for a warm-up, but only between turns and on a socket that holds no chain."""
-    if state.settings.route != "websocket" or state.turn.status != "idle" or state.draft:
+    if state.settings.route != "websocket" or state.turn.unfinished or state.draft:
         return state
     if state.conversation.chain or state.connection.stopped:
         return state
@@ -110,20 +122,17 @@ def on_input(state: State, event: InputAdded) -> State:
     if turn.status == "paused":
         state = _running(state, turn)
     elif turn.status != "running":
-        # A response that was to be continued leaves a call of the server's own open for ever.
-        continued = turn.response is not None and turn.response.status == "continued"
-        calls = tuple(map(_abandoned, conversation.calls))
-        state = _next_turn(
-            revise(state, calls=calls, needs_repair=conversation.needs_repair or continued)
-        )
-    entry = Input(event.seq, event.items, "to_steer" if steers else "queued")
+        # An unfinished turn's input goes along, so the next reply answers that too.
+        state = _next_turn(_abandoning(state) if turn.unfinished else revise(state, tickets=()))
+    ticket = Ticket(event.seq, event.key, event.digest)
+    entry = Input(event.seq, event.items, "to_steer" if steers else "queued", ticket)
     return with_input_placed(revise(state, inbox=(*conversation.inbox, entry)))
 
 
 def on_turn_resumed(state: State, event: TurnResumed) -> State:
     """Lets an unfinished turn go on, with fresh budgets."""
     turn = state.turn
-    if turn.status in ("idle", "running"):
+    if turn.status == "running" or not turn.unfinished:
         return state
     if event.run_open_calls:
         state = revise(state, calls=tuple(map(_asked_for, state.conversation.calls)))
@@ -134,15 +143,36 @@ def on_turn_resumed(state: State, event: TurnResumed) -> State:
 def on_turn_ended(state: State, event: TurnEnded) -> State:
     """Ends the turn. Input that came too late for the reply starts the next one."""
     turn = state.turn
+    if event.status == "stopped":
+        return _stopped(state)
     require(turn.status == "running", "no turn is running")
     state = evolve(state, inbound=None)
     if event.status == "paused":
         return revise_turn(state, status="paused")
     if event.status == "failed":
         return revise_turn(state, status="failed", failure=turn.failure or STEP_LIMIT, search=None)
+    state = with_receipts(state)
     if any(entry.stage != "note" for entry in state.conversation.inbox):
-        return with_input_placed(_next_turn(state))
+        return with_input_placed(_next_turn(revise(state, tickets=())))
     return revise_turn(state, status="idle", failure=None)
+
+
+def _stopped(state: State) -> State:
+    """Drops the link. Input that was waiting enters the history, where the next turn finds it."""
+    require(state.turn.stopping, "no stop was asked for")
+    require(not state.conversation.calls, "a call is still open")
+    state = _interrupted(state, state.connection.given_up("cancelled"))
+    state = with_receipts(placed(state, len(state.conversation.inbox)))
+    return revise_turn(state, status="stopped", stopping=False, reply_due=False, failure=None)
+
+
+def _abandoning(state: State) -> State:
+    """Gives up the open calls of a turn that will not go on."""
+    conversation, response = state.conversation, state.turn.response
+    # A response that was to be continued leaves a call of the server's own open for ever.
+    continued = response is not None and response.status == "continued"
+    calls = tuple(map(_abandoned, conversation.calls))
+    return revise(state, calls=calls, needs_repair=conversation.needs_repair or continued)
 
 
 def _running(state: State, turn: Turn) -> State:

@@ -135,7 +135,7 @@ class Journal:
         self._cursor.records += len(records)
         self._cursor.seq, self._last_appended = state.seq, records[-1]
         self._since_snapshot += sum(map(len, records))
-        self._snapshot_after(_SNAPSHOT_AFTER + state.history.size, state)
+        self._snapshot_after(_SNAPSHOT_AFTER + _weight(state), state)
 
     def _snapshot_after(self, allowance: int, state: State) -> None:
         if self._since_snapshot > allowance and state.draft is None:
@@ -149,7 +149,7 @@ class Journal:
             if records:
                 self._append(records, state, sync)
             if self._last_appended and state.seq == self._cursor.seq:
-                self._snapshot_after(max(_SNAPSHOT_AT_CLOSE_AFTER, state.history.size // 2), state)
+                self._snapshot_after(max(_SNAPSHOT_AT_CLOSE_AFTER, _weight(state) // 2), state)
         finally:
             self._release()
 
@@ -172,3 +172,8 @@ class Journal:
             raise
         except Exception as error:
             raise StoreError(f"the store failed on session {self._session!r}: {error!r}") from error
+
+
+def _weight(state: State) -> int:
+    """Returns about how large a snapshot of `state` is."""
+    return state.history.size + state.conversation.receipts.size

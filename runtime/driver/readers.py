@@ -30,15 +30,25 @@ Outcome: TypeAlias = Reply | Failure | Exception
 class Reader:
     """One caller's view of a turn. It never holds up the driver."""
 
-    def __init__(self, first_seq: int, *, queued: bool, keep_updates: bool) -> None:
+    def __init__(self, first_seq: int, *, queued: int | None, keep_updates: bool) -> None:
         self.backlog: deque[Update] = deque()
         self.outcome: Outcome | None = None
         self.context = copy_context()
+        self.alone = True
+        """Whether no other caller has followed the turn since this one began to."""
         self._first_seq = first_seq
-        self._queued = queued  # its input waits behind someone else's
+        self._queued = queued  # the number of its input, while that waits behind someone else's
         self._keep_updates = keep_updates
         self._limit = MAX_BACKLOG
         self._changed, self._ended = anyio.Event(), anyio.Event()
+
+    @classmethod
+    def of_past(cls, reply: Reply) -> "Reader":
+        """Returns a reader of a turn that is over, which gives its text at once."""
+        reader = cls(0, queued=None, keep_updates=True)
+        reader.receive(0, [*([TextDelta(reply.text)] if reply.text else []), TurnFinished(reply)])
+        reader.alone = False
+        return reader
 
     def receive(self, seq: int, updates: Sequence[Update]) -> None:
         """Takes in the updates that followed from fact number `seq`."""
@@ -50,7 +60,7 @@ class Reader:
                 self.end(update.outcome)
                 break
             if type(update) is InputPlaced:
-                self._queued &= update.seq != self._first_seq
+                self._queued = None if update.seq == self._queued else self._queued
             elif self._keep_updates and not self._queued:
                 self.backlog.append(update)
         if len(self.backlog) > self._limit:
@@ -81,7 +91,9 @@ class Reader:
         return self.outcome
 
     def _ends_with(self, outcome: Reply | Failure) -> bool:
-        return not self._queued or isinstance(outcome, Failure) or outcome.status == "paused"
+        if not self._queued or isinstance(outcome, Failure):
+            return True
+        return outcome.status in ("paused", "stopped")
 
 
 class Stream:
@@ -89,7 +101,9 @@ class Stream:
 
     def __init__(self, reader: Reader, to_reply: Callable[[Outcome], Reply]):
         self._reader = reader
-        self._to_reply = to_reply
+        self._convert = to_reply
+        self.finished = False
+        """Whether the caller has been given the turn's reply or its error."""
         self._until_checkpoint = 0
 
     def __aiter__(self) -> "Stream":
@@ -121,6 +135,10 @@ class Stream:
     async def reply(self) -> Reply:
         """Waits for the turn to end, whether or not its updates are read."""
         return self._to_reply(await self._reader.wait_for_outcome())
+
+    def _to_reply(self, outcome: Outcome) -> Reply:
+        self.finished = True
+        return self._convert(outcome)
 
 
 def _join_deltas(backlog: Iterable[Update]) -> Iterable[Update]:

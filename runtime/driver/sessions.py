@@ -21,9 +21,9 @@ from turnfold.driver.tools.runner import ToolRunner, enclosing_keys
 from turnfold.engine import decisions, reducer
 from turnfold.engine.commands import Action, Dial, HangUp, RunTool, Send, StopTool
 from turnfold.engine.errors import UsageError
-from turnfold.engine.events import Cancelled, Event, InputAdded, Received, RequestSent
+from turnfold.engine.events import Cancelled, Event, InputAdded, Received, RequestSent, StopAsked
 from turnfold.engine.state import State
-from turnfold.engine.updates import Update
+from turnfold.engine.updates import TextDelta, Update
 from turnfold.options import Setup
 from turnfold.transports.secrets.fields import restore
 
@@ -53,16 +53,26 @@ class SessionDriver(Driver[State]):
         self._context = copy_context()  # in which tools and listeners run
 
     @contextmanager
-    def follow_turn(self, event: Event, *, keep_updates: bool) -> Iterator[Reader]:
+    def follow_turn(
+        self, event: Event, *, keep_updates: bool, input_seq: int | None = None
+    ) -> Iterator[Reader]:
         """Submits `event`, and gives a reader of the turn that it starts or joins.
 
-        The turn is cancelled when its last reader leaves.
+        `input_seq` names an earlier input whose reply is wanted. The turn is cancelled when its
+        last reader leaves.
         """
         state, callers = self.state, enclosing_keys()
         if callers and any(call.key in callers for call in state.conversation.calls):
             raise UsageError("a tool cannot wait for its own session's turn: return a result")
-        queued = isinstance(event, InputAdded) and state.turn.status == "running"
+        if isinstance(event, InputAdded):
+            queued = state.seq + 1 if state.turn.status == "running" else None
+        else:
+            queued = next((e.seq for e in state.conversation.inbox if e.seq == input_seq), None)
         reader = Reader(state.seq + 1, queued=queued, keep_updates=keep_updates)
+        if state.draft and state.draft.said and state.draft.purpose in ("answer", "successor"):
+            reader.receive(state.seq + 1, [TextDelta(state.draft.text)])  # what it has missed
+        for other in self._readers:
+            other.alone = reader.alone = False
         self._readers.append(reader)
         self._use_oldest_callers_context()
         try:
@@ -74,6 +84,15 @@ class SessionDriver(Driver[State]):
             self._use_oldest_callers_context()
             if self.state.turn.status == "running":
                 self.cancel_unless_awaited()
+
+    async def stop_unless_shared(self, reader: Reader) -> None:
+        """Stops the turn that `reader` is leaving, unless it is another caller's too."""
+        if reader.outcome is None:
+            unwanted = all(other is reader or other.outcome is not None for other in self._readers)
+        else:  # the turn may have paused or failed while its caller was still reading
+            unwanted = reader.alone and not isinstance(reader.outcome, Exception)
+        if unwanted and self.state.turn.unfinished:
+            await self.commit(StopAsked())
 
     def cancel_unless_awaited(self) -> None:
         """Cancels the turn or warm-up, unless a caller is still waiting for a reply."""

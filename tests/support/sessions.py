@@ -1,7 +1,7 @@
 """Sessions against the simulated provider in memory."""
 
 import threading
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from support import trials
 from turnfold import open_session
@@ -40,6 +40,15 @@ async def session_with(provider, dialect="responses", route=None, **options):
     async with open_session("s", transport=transport, **options) as session:
         yield session
     assert not provider.rejections
+
+
+@asynccontextmanager
+async def cancelled_stream(session, prompt):
+    """A stream whose turn is interrupted, and not stopped, when the block ends."""
+    with suppress(InterruptedError):
+        async with session.stream(prompt) as updates:
+            yield updates
+            raise InterruptedError
 
 
 def outputs(provider):

@@ -121,7 +121,7 @@ def run_command(
 
 
 def _once(session: BlockingSession, prompt: str | None, output: LiveOutput) -> Exit:
-    if prompt is None and session.state.turn.status == "idle":
+    if prompt is None and not session.state.turn.unfinished:
         output.note("[there is no prompt, and no unfinished turn to resume]")
         return Exit.COMPLETED
     return take_turn(session, prompt, output)

@@ -28,11 +28,11 @@ def converse(session: BlockingSession, output: LiveOutput) -> Exit:
     """Finishes any unfinished turn, then reads prompts until the user leaves."""
     with suppress(ImportError):
         import_module("readline")  # gives `input` editing and history
-    output.note("Ctrl-C stops a turn, an empty line resumes it, and Ctrl-D leaves.")
+    output.note("Ctrl-C interrupts a turn, an empty line resumes it, and Ctrl-D leaves.")
     prompt = ""
     while True:
         try:
-            if prompt or session.state.turn.status != "idle":
+            if prompt or session.state.turn.unfinished:
                 take_turn(session, prompt or None, output)
         except UsageError as error:
             output.note(f"turnfold: {error}", dim=False)

@@ -8,6 +8,7 @@ import anyio
 import anyio.lowlevel
 import pytest
 
+from support.sessions import cancelled_stream
 from support.trials import ROUTES, Trial, in_memory, log_of, two_steps
 from turnfold import TextDelta
 from turnfold.engine import events
@@ -159,11 +160,11 @@ async def test_cancel_the_block_at_an_append(cancel, anyio_backend, tmp_path):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-async def test_leaving_a_stream_stops_the_turn(route):
+async def test_an_exception_in_a_stream_interrupts_the_turn(route):
     with SimulatedProvider(two_steps, faults=[Stall("after_call")]) as provider:
         trial = Trial(provider, route)
         async with trial.open() as session:
-            async with session.stream("Go") as updates:
+            async with cancelled_stream(session, "Go") as updates:
                 while not isinstance(await anext(updates), TextDelta):
                     pass
             assert (session.state.turn.status, trial.ran) == ("interrupted", [])

@@ -7,7 +7,7 @@ import anyio
 import pytest
 from trio.testing import MockClock
 
-from support.sessions import Gated
+from support.sessions import Gated, cancelled_stream
 from turnfold import open_session, tool
 from turnfold.engine.close import Close
 from turnfold.transports import LinkClosed
@@ -66,7 +66,7 @@ async def dropped_while_a_start_is_stored(store):
     running = anyio.Event()
     async with (
         open_session(model="m", transport=link, store=store, tools=[tool(wait)]) as session,
-        session.stream("Go") as updates,
+        cancelled_stream(session, "Go") as updates,
     ):
         await anyio.to_thread.run_sync(store.reached.wait)
         link.dropped.set()

@@ -87,12 +87,13 @@ def test_threads_share_a_session_and_each_input_is_heard_once():
     assert not provider.rejections
 
 
-def test_leaving_a_stream_early_cancels_the_turn_and_the_session_goes_on():
+def test_leaving_a_stream_early_stops_the_turn_and_the_session_goes_on():
     with session_on(SimulatedProvider([Stall("text"), Say("Whole answer.")])) as session:
         with session.stream("Hi") as updates:
             next(update for update in updates if isinstance(update, TextDelta))
-        assert session.state.turn.status == "interrupted"
-        assert session.resume().text == "Whole answer."
+        assert session.state.turn.status == "stopped"
+        assert session.resume() is None
+        assert session.send("Again").text == "Whole answer."
 
 
 def test_errors_arrive_unwrapped():

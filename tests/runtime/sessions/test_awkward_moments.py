@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from support.loops import asyncio_only
-from support.sessions import Gated, log_of, outputs, session_with
+from support.sessions import Gated, cancelled_stream, log_of, outputs, session_with
 from turnfold import tool
 from turnfold.engine import events
 from turnfold.stores import MemoryStore
@@ -23,7 +23,7 @@ async def test_a_tool_whose_start_is_being_written_does_not_begin_after_a_cancel
     async with session_with(provider, tools=[charge], store=store) as session:
         stopped = anyio.Event()
         session.subscribe(lambda event, _: isinstance(event, events.ToolStopped) and stopped.set())
-        async with session.stream("Go"):
+        async with cancelled_stream(session, "Go"):
             await anyio.to_thread.run_sync(store.reached.wait)
         store.release.set()
         await stopped.wait()
@@ -37,7 +37,7 @@ async def test_a_finished_stream_that_is_still_open_does_not_keep_a_cancelled_tu
     provider = SimulatedProvider([Say("One."), hold, Say("Two.")])
     async with session_with(provider) as session, session.stream("First") as first:
         await first.reply()
-        async with session.stream("Second"):
+        async with cancelled_stream(session, "Second"):
             await hold.wait()
         assert session.state.turn.status == "interrupted"
 

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import turnfold
-from support.sessions import DIALECTS, log_of, outputs, session_with
+from support.sessions import DIALECTS, cancelled_stream, log_of, outputs, session_with
 from turnfold import (
     CallFinished,
     CallStarted,
@@ -204,12 +204,12 @@ async def test_a_reader_that_falls_behind_gets_the_same_text_in_fewer_updates(au
     assert len(deltas) < MAX_BACKLOG
 
 
-async def test_leaving_a_stream_early_cancels_a_turn_that_can_be_resumed(autojump_clock):
+async def test_an_exception_in_a_stream_interrupts_a_turn_that_can_be_resumed(autojump_clock):
     provider = SimulatedProvider(
         [Answer(Say("Let me."), Call("step", {"n": 1})), Say("Done.")], pace=1
     )
     async with session_with(provider, tools=[step]) as session:
-        async with session.stream("Go") as updates:
+        async with cancelled_stream(session, "Go") as updates:
             async for update in updates:
                 if type(update) is TextDelta:
                     break
