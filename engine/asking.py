@@ -57,8 +57,10 @@ def imported(
 ) -> events.Imported:
     """Returns the event that starts a session from a sound history, with its open calls."""
     prefix = f"{state.conversation.uid or uid}-{state.seq}-imported"
-    calls = tuple(new_calls(pairing.pending_calls(items, settings.dialect), settings, prefix))
-    awaits_reply = bool(items) and dialect_named(settings.dialect).awaits_reply(items[-1])
+    dialect = dialect_named(settings.dialect)
+    requests = dialect.with_toolsets(pairing.pending_calls(items, dialect.name), items)
+    calls = tuple(new_calls(requests, settings, prefix))
+    awaits_reply = bool(items) and dialect.awaits_reply(items[-1])
     return events.Imported(items, calls, reply_due=bool(calls) or awaits_reply)
 
 

@@ -21,6 +21,8 @@ from turnfold.engine.state import State
 
 # An HTTP body ends just after its last event. Waiting for that lets the connection be reused.
 _HTTP_LINGER = 0.25
+# The answer to a steer that crossed a response's end is on its way. Some proxies never give one.
+_STEER_GRACE = 0.5
 
 
 def decide(state: State) -> Sequence[Command]:
@@ -77,6 +79,8 @@ def _link_deadline(state: State) -> tuple[float | None, HangUpReason]:
     reason: HangUpReason
     if draft and draft.purpose == "warm_up":
         since, limit, reason = draft.heard_at, settings.warm_up_timeout, "warm_up_timeout"
+    elif draft and draft.purpose == "successor" and not draft.id and _steer_unanswered(state):
+        since, limit, reason = draft.heard_at, _STEER_GRACE, "steer_in_doubt"
     elif draft:
         since, limit, reason = draft.heard_at, settings.idle_timeout, "idle_timeout"
     elif connection.status == "connecting":
@@ -85,6 +89,10 @@ def _link_deadline(state: State) -> tuple[float | None, HangUpReason]:
         lingers = connection.spent and connection.live
         since, limit, reason = connection.since, _HTTP_LINGER if lingers else None, "response_over"
     return None if limit is None else since + limit, reason
+
+
+def _steer_unanswered(state: State) -> bool:
+    return any(entry.stage == "steer_sent" for entry in state.conversation.inbox)
 
 
 def _next_step(state: State) -> Command | None:

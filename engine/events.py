@@ -43,6 +43,7 @@ Remedy: TypeAlias = Literal[
     "drop_reasoning",
     "repair",
     "use_http",
+    "waive",  # do without a default of ours that the provider refuses
     "search",  # find out what in the history the provider rejects
     "give_up",
 ]
@@ -297,9 +298,11 @@ class RequestSent(Intent):
     digest: str
     warm_up: bool = False
     fields: Item | None = None
-    """The rest of the request, with references to the settings, unless it is as it last was."""
+    """The rest of the request, with references to the settings, if these are new."""
     probe: Edit | None = None
     """The history that a probe sends in place of the real one."""
+    changed: Item | None = None
+    """Otherwise the fields that differ from the last request's. A null is a field left out."""
 
 
 @frozen
@@ -360,6 +363,8 @@ class ResponseAccepted(Conclusion):
     """Whether the items begin with the server's summary of all before them."""
     refused: bool = False
     """Whether the model refused with no output. With `reply_due`, a search for the cause begins."""
+    carried: Item | None = None
+    """Fields that the provider wants back in later requests, such as the id of its container."""
 
 
 @frozen
@@ -378,6 +383,10 @@ class AttemptFailed(Conclusion):
     """The history from here on, if the remedy mends it."""
     set_aside: tuple[str, ...] = ()
     """What the mending took out, in words."""
+    waived: str | None = None
+    """The default that this URL and model do without from here on."""
+    revoked: tuple[str, ...] = ()
+    """Defaults that come back, since waiving them did not help."""
 
 
 @frozen

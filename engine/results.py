@@ -133,6 +133,8 @@ class ToolCall:
     name: str
     arguments: str
     """JSON text as the model wrote it, or a custom tool's free text."""
+    toolset: str | None = None
+    """The provider's set of tools to which it belongs, if any. The host runs such a call."""
 
 
 def held_by(results: Iterable[Result]) -> list[object]:

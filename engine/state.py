@@ -76,6 +76,22 @@ class Input:
 
 
 @frozen
+class Waiver:
+    """A default of ours that one endpoint has refused."""
+
+    name: str
+    url: str
+    model: str
+    responses: int
+    """How many responses the session had had by then."""
+    revoked: bool = False
+
+    def is_for(self, settings: Settings) -> bool:
+        """Says whether these settings lead to its endpoint."""
+        return (self.url, self.model) == (settings.url, settings.model)
+
+
+@frozen
 class Conversation:
     """The history, and what is waiting to enter it."""
 
@@ -99,6 +115,9 @@ class Conversation:
     """Whether the history may hold a call that will never be answered in the usual way."""
     request_fields: Item | None = None
     """The last request under these settings, without its history."""
+    carried: Item = Factory(dict)
+    """The fields that this URL's responses have asked to get back."""
+    waivers: tuple[Waiver, ...] = ()
     warm_up_wanted: bool = False
     tickets: tuple[Ticket, ...] = ()
     """The inputs in the history that the latest turn's reply answers."""
@@ -130,6 +149,8 @@ class Turn:
     reply_due: bool = False
     """The model has yet to answer what was last said."""
     steps: int = 0
+    has_called: bool = False
+    """Whether the model has called a tool in this turn."""
     usage: Usage = Usage()
     response: Response | None = None
     """The turn's latest finished response."""
@@ -217,6 +238,12 @@ class State:
     def usage(self) -> Usage:
         """The tokens of all finished responses."""
         return self.conversation.usage
+
+    @property
+    def waived(self) -> tuple[str, ...]:
+        """The names of the defaults that requests to the present URL and model do without."""
+        waivers = self.conversation.waivers
+        return tuple(w.name for w in waivers if w.is_for(self.settings) and not w.revoked)
 
     @property
     def warming_up(self) -> bool:

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attrs import Factory, evolve, frozen
 
-from turnfold.engine.dialects import dialect_named
-from turnfold.engine.dialects.schemas import require_sendable
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.jsontext import plain
 from turnfold.engine.settings import RetryPolicy, Settings
@@ -78,7 +76,6 @@ class Setup:
         if not isinstance(kind, type):
             raise UsageError("output must be a pydantic model, a dataclass or a TypedDict")
         shape = output_shape(kind)
-        require_sendable(shape.schema, dialect_named(self.settings.dialect).schema_rules)
         return evolve(
             self, settings=evolve(self.settings, output_schema=shape.schema), output=shape
         )

@@ -11,6 +11,7 @@ from turnfold.driver.listeners import Listener, subscribe
 from turnfold.driver.readers import Outcome, Reader, Stream
 from turnfold.driver.sessions import SessionDriver
 from turnfold.engine import asking
+from turnfold.engine.dialects.defaults import unfenced
 from turnfold.engine.errors import UsageError
 from turnfold.engine.policy.calls import pending as pending_calls
 from turnfold.engine.policy.input import UserInput
@@ -181,7 +182,7 @@ class Session:
         if shape is None or outcome.status != "completed" or outcome.reason:
             return outcome
         try:
-            return evolve(outcome, output=shape.parse(outcome.text))
+            return evolve(outcome, output=shape.parse(unfenced(outcome.text)))
         except ValueError as error:
             raise OutputInvalid(
                 f"the reply does not fit the output type: {error}", outcome

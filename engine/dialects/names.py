@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 from hashlib import sha256
+from typing import Any
 
 from turnfold.engine.settings import Settings
 
@@ -27,3 +28,15 @@ def wire_name(name: str) -> str:
 def own_name(called: str, settings: Settings) -> str:
     """Returns the host's name for the tool that the model has called, or else `called`."""
     return next((tool.name for tool in settings.tools if wire_name(tool.name) == called), called)
+
+
+def with_wire_names(choice: Any, settings: Settings) -> Any:
+    """Returns a `tool_choice` of any shape, with the host's tools named as on the wire."""
+    if isinstance(choice, list):
+        return [with_wire_names(entry, settings) for entry in choice]
+    if not isinstance(choice, dict):
+        return choice
+    mapped = {key: with_wire_names(value, settings) for key, value in choice.items()}
+    if "server_label" not in choice and (tool := settings.tool(choice.get("name", ""))):
+        mapped["name"] = wire_name(tool.name)
+    return mapped

@@ -3,8 +3,9 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+from turnfold.engine.dialects.defaults import Default
 from turnfold.engine.dialects.pieces import NOTES, Piece, content_pieces
 from turnfold.engine.dialects.schemas import OPENAI, SchemaRules
 from turnfold.engine.dialects.signals import Assembled, Signal
@@ -52,6 +53,10 @@ class Dialect(ABC):
     socket: ClassVar[Socket | None] = None
     history_field: ClassVar[str] = "messages"
     schema_rules: ClassVar[SchemaRules] = OPENAI
+    defaults: ClassVar[Mapping[str, Default]] = {}
+    """What may be waived, by name. One that is named after a field is simply left out."""
+    carried_fields: ClassVar[Collection[str]] = ()
+    """The request fields whose values come from earlier responses."""
 
     essential: re.Pattern[str]
     """Matches a frame without which the response has a hole or no end, even if it is malformed."""
@@ -80,12 +85,28 @@ class Dialect(ABC):
     # Requests
 
     @abstractmethod
-    def default_fields(self, settings: Settings, route: Route) -> Item:
+    def default_fields(self, settings: Settings, route: Route, waived: Collection[str]) -> Item:
         """Returns our request fields. `history_field` may hold items to go before the history."""
 
-    def fields(self, settings: Settings, route: Route) -> Item:
+    def fields(self, settings: Settings, route: Route, waived: Collection[str] = ()) -> Item:
         """Returns a request's fields: the caller's, over ours."""
-        return merged_fields(self.default_fields(settings, route), settings.fields)
+        ours = self.default_fields(settings, route, waived)
+        return merged_fields({k: v for k, v in ours.items() if k not in waived}, settings.fields)
+
+    def carrying(self, fields: Item, field: str, value: object) -> Item:
+        """Returns the fields with one that a response has asked for, unless the caller set it."""
+        return fields if field in fields else fields | {field: value}
+
+    def unforced(self, choice: Any) -> Any:
+        """Returns the `tool_choice` that allows the same tools, and also an answer in words."""
+        match choice:
+            case "none" | {"type": "none" | "auto"}:
+                return choice
+            case {"allowed_tools": dict(allowed)}:
+                return choice | {"allowed_tools": allowed | {"mode": "auto"}}
+            case {"type": "allowed_tools"}:
+                return choice | {"mode": "auto"}
+        return "auto"
 
     def request(self, fields: Item, items: Iterable[str]) -> str:
         """Returns the request that carries `items`, which are JSON texts."""
@@ -93,7 +114,7 @@ class Dialect(ABC):
         head = sendable(
             {k: value for k, value in fields.items() if value is not None and k != name}
         )
-        leading = map(sendable, fields.get(name, ()))
+        leading = map(sendable, fields.get(name) or ())
         return f'{head[:-1]},"{name}":[{",".join([*leading, *items])}]}}'
 
     def wrote(self, request: Item) -> bool:
@@ -120,6 +141,10 @@ class Dialect(ABC):
     def compaction_start(self, items: Sequence[Item]) -> int | None:
         """Finds the item of a response that stands for the whole history before it, if any."""
         return None
+
+    def with_toolsets(self, calls: Sequence[ToolCall], items: Sequence[Item]) -> Sequence[ToolCall]:
+        """Returns the calls that `items` make, each with the provider's toolset that it is from."""
+        return calls
 
     def gate(self, call: ToolCall, hosted_tools: Iterable[Item]) -> Gate | None:
         """Says what the host must give for a call that names none of its functions."""
@@ -157,6 +182,10 @@ class Dialect(ABC):
         if item.keys() - {"role", "content"}:
             yield Piece("item", (position,), {"role": "user", "content": NOTES["prompt"]})
         yield from content_pieces(item.get("content"), (position, "content"), "prompt", self.part)
+
+    def spelled_out(self, item: Item) -> Item:
+        """Returns an item with the optional fields that some hosts cannot do without."""
+        return item
 
     def in_strict_order(self, items: list[Item]) -> list[Item]:
         """Returns the history as the strictest hosts want its roles to follow one another."""

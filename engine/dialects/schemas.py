@@ -36,8 +36,6 @@ class SchemaRules:
     constraints: Mapping[str, Callable[[Any], bool]]
     """For each keyword that it enforces, a test of the keyword's value."""
     allows_recursion: bool
-    has_lax_mode: bool
-    """Whether a schema with no strict form can be sent all the same."""
 
 
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
@@ -50,12 +48,10 @@ OPENAI = SchemaRules(
         "pattern": lambda pattern: not _ADVANCED_PATTERN.search(pattern),
     },
     allows_recursion=True,
-    has_lax_mode=True,
 )
 ANTHROPIC = SchemaRules(
     {"format": lambda name: name in (*_FORMATS, "uri"), "minItems": lambda count: count in (0, 1)},
     allows_recursion=False,
-    has_lax_mode=False,
 )
 
 
@@ -75,18 +71,6 @@ def strictest(schema: Item, rules: SchemaRules) -> Item:
         return {"schema": strict_schema(schema, rules), "strict": True}
     except NotStrict:
         return {"schema": schema, "strict": False}
-
-
-def require_sendable(schema: Item, rules: SchemaRules) -> None:
-    """Raises `UsageError` if the provider would refuse this output schema in every form."""
-    if not rules.has_lax_mode:
-        try:
-            strict_schema(schema, rules)
-        except NotStrict as error:
-            raise UsageError(
-                f"this API takes only strict output schemas, but {error}: give each field a type, "
-                "and use a list of entries in place of a dict or of recursion"
-            ) from None
 
 
 class _Rewriter:

@@ -62,6 +62,8 @@ class Assembled:
     items: list[Item]
     cut_calls: int = 0
     """How many of its calls, counted from the last, were cut short."""
+    carried: Item | None = None
+    """Fields that later requests must bring back."""
 
 
 class Reader(Protocol):

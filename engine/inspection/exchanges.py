@@ -2,7 +2,8 @@
 
 Failures keep their effect on the turn but not their cost: one that was retried comes back as an
 error that asks for no wait. Those that only concerned the link, such as a lost parent or a refused
-socket, are left out, because the replay has another link.
+socket, are left out, because the replay has another link. So are refusals of our own defaults:
+the replay waives none, and is compared with a request that waives none.
 """
 
 from collections.abc import Iterable
@@ -17,7 +18,7 @@ from turnfold.engine.events import Event
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump, parse, sendable
 from turnfold.engine.inspection.moments import Moment, moments
-from turnfold.engine.policy import requests
+from turnfold.engine.policy import requests, waivers
 from turnfold.engine.results import Failure
 
 _OF_THE_LINK = ("type", "stream", "previous_response_id")
@@ -68,6 +69,9 @@ class Exchange:
         name = dialect.history_field
         if name not in actual or name not in expected:
             return actual
+        if self.sending.before.format1:  # which carried nothing over from a response
+            actual = {key: actual[key] for key in actual if key not in dialect.carried_fields}
+            actual |= {key: expected[key] for key in dialect.carried_fields if key in expected}
         items = list(actual[name])
         for removed, added in self.allowances.withdrawals:
             starts = (n for n in range(len(items)) if items[n : n + len(removed)] == removed)
@@ -110,7 +114,7 @@ def exchanges(log: Iterable[Event]) -> list[Exchange]:
             case events.Received() if found and before.connection.hears(event.attempt):
                 if before.draft or before.conversation.steered:
                     found[-1].frames += event.frames
-            case events.SteerAnswered():
+            case events.SteerAnswered() | events.HungUp(reason="steer_in_doubt"):
                 found[-1].unfinished = after.draft is not None
             case events.ResponseAccepted():
                 found[-1].unfinished = after.draft is not None or after.turn.stopping
@@ -182,6 +186,8 @@ def _failed(found: list[Exchange], moment: Moment, event: events.AttemptFailed) 
         return
     exchange.unfinished = False
     failure = evolve(event.failure, final=remedy == "give_up")  # so that the replay seeks no cause
+    if waivers.named_by(moment.before, failure):  # by coincidence, as the recording found out
+        failure = evolve(failure, param=dialect_named(moment.before.settings.dialect).history_field)
     if failure.kind == "retries":
         cause = evolve(failure, message=failure.message.partition(": ")[2])
         exchange.frames.append(error_frame(cause, retry=True))

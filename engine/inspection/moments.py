@@ -26,7 +26,8 @@ class Moment:
         state, event = self.before, self.event
         assert isinstance(event, (RequestSent, SteerSent))
         if isinstance(event, RequestSent):
-            text = requests.request_text(state, self.after.conversation.request_fields or {}, event)
+            fields = self.after.conversation.request_fields or {}
+            text = requests.request_text(state, fields, event, state.waived)
         else:
             text = (
                 state.conversation.inbox and requests.steer_text(state, event.response or "")

@@ -89,6 +89,8 @@ def after_failure(after: State, event: AttemptFailed) -> str:
     if event.retry_at is not None:
         budget, wait = after.settings.retry.max_retries, event.retry_at - event.at
         return f"retry {after.connection.retries} of {budget} follows in {wait:.2f} s"
+    if event.waived:
+        return f"requests to this URL and model do without {event.waived} from here on"
     if event.remedy in _REMEDIES:
         return _REMEDIES[event.remedy]
     return "no retry follows" if after.turn.failure else "no turn was waiting for it"

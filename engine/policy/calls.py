@@ -45,6 +45,8 @@ def gate_for(request: ToolCall, settings: Settings) -> Gate | None:
     """Says what the host must give for such a call."""
     if request.kind == APPROVAL:
         return "approval"
+    if request.toolset:  # even if a function of the host's has the same name
+        return "result"
     if tool := settings.tool(request.name):
         return tool.gate
     return dialect_named(settings.dialect).gate(request, settings.hosted_tools)

@@ -15,7 +15,7 @@ from turnfold.engine.events import (
     Remedy,
 )
 from turnfold.engine.history.edits import edit_between
-from turnfold.engine.policy import search
+from turnfold.engine.policy import search, waivers
 from turnfold.engine.policy.remedies import (
     is_overflow,
     is_rejection,
@@ -114,6 +114,13 @@ def _remedy(state: State, failure: Failure) -> Remedy:
 
 
 def _giving_up(state: State, failure: Failure) -> AttemptFailed:
+    """Ends the turn with this failure, unless a default of ours or the history may be its cause."""
+    if state.draft and (name := waivers.to_waive(state, failure)):
+        return AttemptFailed(failure, "waive", waived=name)
+    return evolve(_blaming_history(state, failure), revoked=waivers.to_revoke(state, failure))
+
+
+def _blaming_history(state: State, failure: Failure) -> AttemptFailed:
     """Ends the turn with this failure, unless something in the history may be its cause."""
     if state.draft is None or not is_rejection(failure):
         return AttemptFailed(failure, "give_up")

@@ -1,14 +1,18 @@
 """Decides what is sent. The log holds a request as its fields, a range of items and a digest."""
 
+from collections.abc import Collection
 from hashlib import sha256
 
 from attrs import evolve
 
 from turnfold.engine.commands import Send
 from turnfold.engine.dialects import dialect_named
+from turnfold.engine.dialects.defaults import SHORT_ITEMS
+from turnfold.engine.dialects.names import with_wire_names
 from turnfold.engine.events import RequestSent, SteerSent
 from turnfold.engine.history.edits import Edit, edited
 from turnfold.engine.history.items import Item
+from turnfold.engine.history.jsontext import sendable
 from turnfold.engine.history.references import referring
 from turnfold.engine.settings import Route
 from turnfold.engine.state import Draft, State
@@ -23,39 +27,50 @@ def request(state: State, *, warm_up: bool = False, probe: Edit | None = None) -
     """Makes the next request: what is new while the socket holds the rest, or else everything."""
     connection, chain = state.connection, None if probe else state.conversation.chain
     parent, start = (chain.parent, chain.length) if chain else (None, 0)
-    fields = request_fields(state, connection.route)
     intent = RequestSent(
-        connection.attempt,
-        start,
-        len(state.history),
-        parent,
-        "",
-        warm_up,
-        _logged(state, fields),
-        probe,
+        connection.attempt, start, len(state.history), parent, "", warm_up, probe=probe
     )
-    text = request_text(state, fields, intent)
+    fields, held = request_fields(state, connection.route, state.waived), state.settings.held
+    if (last := state.conversation.request_fields) is None:
+        intent = evolve(intent, fields=referring(fields, held))
+    else:
+        changed = {k: fields.get(k) for k in last | fields if fields.get(k) != last.get(k)}
+        intent = evolve(intent, changed=referring(changed, held)) if changed else intent
+        fields = last | changed  # in the order in which the log will give them back
+    text = request_text(state, fields, intent, state.waived)
     return Send(evolve(intent, digest=digest(text)), text)
 
 
-def request_fields(state: State, route: Route) -> Item:
+def request_fields(state: State, route: Route, waived: Collection[str] = ()) -> Item:
     """Returns all of the next request but its history and its place in a chain."""
-    return dialect_named(state.settings.dialect).fields(state.settings, route)
+    settings, dialect = state.settings, dialect_named(state.settings.dialect)
+    fields = dialect.fields(settings, route, waived)
+    for field, value in state.conversation.carried.items():
+        if carried_name(field, value) not in waived:
+            fields = dialect.carrying(fields, field, value)
+    if choice := fields.get("tool_choice"):
+        # A choice that stayed forced would have the tool called until max_steps.
+        choice = dialect.unforced(choice) if state.turn.has_called else choice
+        fields["tool_choice"] = with_wire_names(choice, settings)
+    return fields
 
 
-def _logged(state: State, fields: Item) -> Item | None:
-    """Returns a request's fields as the log holds them: not at all if they have not changed."""
-    if fields == state.conversation.request_fields:
-        return None
-    return dict(referring(fields, state.settings.held))
+def carried_name(field: str, value: object) -> str:
+    """Returns the name of the waiver for a carried field. A later value is not covered by it."""
+    return f"{field} {value}"
 
 
-def request_text(state: State, fields: Item, intent: RequestSent) -> str:
+def request_text(
+    state: State, fields: Item, intent: RequestSent, waived: Collection[str] = ()
+) -> str:
     """Returns the text that `intent` stands for."""
     dialect = dialect_named(state.settings.dialect)
     if dialect.socket:
         fields = fields | dialect.socket.chain_fields(intent.parent, intent.warm_up)
     history = edited(state.history, intent.probe) if intent.probe else state.history
+    if SHORT_ITEMS in waived:
+        items = map(dialect.spelled_out, history[intent.start :])
+        return dialect.request(fields, map(sendable, items))
     return dialect.request(fields, history.texts.since(intent.start))
 
 

@@ -61,13 +61,16 @@ def _ended(state: State, draft: Draft, last: Item) -> Conclusion:
     if draft.purpose == "probe":
         return ProbeAnswered(not refused, response.usage)
     if draft.purpose == "warm_up":
-        return ResponseAccepted(response, chain=_chain(state, assembled, len(state.history)))
+        # A proxy that only pretends to warm up has read nothing, and one that answers holds more.
+        loaded = response.usage.input_tokens and not items
+        chain = _chain(state, assembled, len(state.history)) if loaded else None
+        return ResponseAccepted(response, chain=chain)
     if refused:
         return ResponseAccepted(response, reply_due=search.may_help(state, None), refused=True)
 
     summary = dialect.compaction_start(items)
     length = len(items) + (len(state.history) if summary is None else -summary)
-    calls = _new_calls(state, requests, assembled.cut_calls)
+    calls = _new_calls(state, dialect.with_toolsets(requests, items), assembled.cut_calls)
     runs_calls = any(call.skip_reason != "cut_short" for call in calls)
     return ResponseAccepted(
         response,
@@ -77,6 +80,7 @@ def _ended(state: State, draft: Draft, last: Item) -> Conclusion:
         # The server's copy is ours only if the response needed no mending.
         chain=_chain(state, assembled, length) if items == assembled.items else None,
         replaces_history=summary is not None,
+        carried=assembled.carried,
     )
 
 

@@ -116,7 +116,7 @@ def _rounds(state: State, items: list[Item], failure: Failure | None) -> Iterato
 def _pointed(state: State, dialect: Dialect, failure: Failure | None) -> list[int]:
     """Returns the position of the item that the error points at, if it points."""
     match = _POINTER.search(f"{failure.param} {failure.message}") if failure else None
-    leading = len((state.conversation.request_fields or {}).get(dialect.history_field, ()))
+    leading = len((state.conversation.request_fields or {}).get(dialect.history_field) or ())
     return [int(match[1]) - leading] if match and int(match[1]) >= leading else []
 
 

@@ -3,7 +3,7 @@
 from attrs import evolve
 
 from turnfold.engine.events import AttemptFailed, Closed, Dialing, HungUp, Opened
-from turnfold.engine.state import Search, State
+from turnfold.engine.state import Search, State, Waiver
 from turnfold.engine.transitions.conversation import (
     detached,
     require,
@@ -61,6 +61,8 @@ def on_attempt_failed(state: State, event: AttemptFailed) -> State:
         connection = evolve(connection, status="reconnecting")
         turn = evolve(turn, tried=(*turn.tried, event.remedy))
     state = revise(detached(evolve(state, turn=turn), connection), warm_up_wanted=False)
+    if event.waived or event.revoked:
+        state = revise(state, waivers=_waivers(state, event))
     if event.remedy == "search":  # each probe has a retry budget of its own
         state = revise_turn(
             evolve(state, connection=evolve(connection, retries=0)), search=Search(failure)
@@ -70,3 +72,15 @@ def on_attempt_failed(state: State, event: AttemptFailed) -> State:
             rewritten(state, event.history), set_aside=turn.set_aside + event.set_aside
         )
     return state if event.remedy == "give_up" else with_input_placed(state)
+
+
+def _waivers(state: State, event: AttemptFailed) -> tuple[Waiver, ...]:
+    """Returns the waivers, with this endpoint's brought up to date. Each has one entry at most."""
+    settings, conversation = state.settings, state.conversation
+    names = [event.waived] if event.waived else event.revoked
+    kept = (w for w in conversation.waivers if not (w.is_for(settings) and w.name in names))
+    new = (
+        Waiver(name, settings.url, settings.model, conversation.responses, not event.waived)
+        for name in names
+    )
+    return (*kept, *new)

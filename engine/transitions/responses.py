@@ -34,6 +34,10 @@ def on_request_sent(state: State, event: RequestSent) -> State:
     require(event.end == len(state.history), f"the history has {len(state.history)} items")
     if event.fields is not None:
         state = revise(state, request_fields=resolved(event.fields, state.settings.held))
+    if event.changed is not None:
+        last, changed = state.conversation.request_fields, event.changed
+        require(last, "there is no earlier request to differ from")
+        state = revise(state, request_fields=last | resolved(changed, state.settings.held))
     if event.warm_up:
         state = revise(state, warm_up_wanted=False)
     draft = Draft("warm_up" if event.warm_up else "probe" if event.probe else "answer", event.at)
@@ -76,6 +80,7 @@ def on_response_accepted(state: State, event: ResponseAccepted) -> State:
         chain=event.chain,
         usage=usage,
         responses=conversation.responses + 1,
+        carried=event.carried or conversation.carried,
         accepted=conversation.accepted if event.refused else sent,
         input_from=conversation.input_from if event.refused else len(history),
     )
@@ -83,6 +88,7 @@ def on_response_accepted(state: State, event: ResponseAccepted) -> State:
         turn,
         reply_due=event.reply_due,
         steps=turn.steps + 1,
+        has_called=turn.has_called or bool(event.calls) or response.status == "continued",
         usage=turn.usage + response.usage,
         response=response,
         tried=("search",) if event.refused else (),

@@ -85,6 +85,8 @@ def on_configured(state: State, event: Configured) -> State:
     """Changes the settings, which ends the chain. Another model has accepted nothing so far."""
     old, new = state.settings, event.settings
     accepted = state.conversation.accepted if (old.model, old.url) == (new.model, new.url) else 0
+    if old.url != new.url:
+        state = revise(state, carried={})
     return revise(evolve(state, settings=new), chain=None, request_fields=None, accepted=accepted)
 
 
@@ -95,7 +97,8 @@ def on_imported(state: State, event: Imported) -> State:
     # Some calls of the same response may have results already, which the new ones must join.
     state = revise(state, calls=calls, needs_repair=bool(calls))
     if event.reply_due:
-        return evolve(state, turn=Turn(state.turn.number + 1, "interrupted", reply_due=True))
+        turn = Turn(state.turn.number + 1, "interrupted", reply_due=True, has_called=bool(calls))
+        return evolve(state, turn=turn)
     return state
 
 

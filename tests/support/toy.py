@@ -70,7 +70,7 @@ class Toy(Dialect):
     pairing = ToyPairing()
     proofs = ("order", "report")
 
-    def default_fields(self, settings, route):
+    def default_fields(self, settings, route, waived):
         return {"brain": settings.model, "can": [tool.name for tool in settings.tools]}
 
     def read(self, frame):

@@ -1,20 +1,26 @@
 """Anthropic's Messages API."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+from attrs import evolve
 
 from turnfold.engine.dialects.anthropic import frames, pairing, view
+from turnfold.engine.dialects.anthropic.scan import blocks_of
+from turnfold.engine.dialects.defaults import Default, output_defaults, with_schema
 from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.dialects.pieces import Piece, call_pieces, content_pieces, part_pieces
 from turnfold.engine.dialects.protocol import Dialect
 from turnfold.engine.dialects.schemas import ANTHROPIC, strictest
+from turnfold.engine.dialects.signals import count
 from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item
-from turnfold.engine.results import Image
+from turnfold.engine.results import Image, Result, ToolCall
 from turnfold.engine.settings import Route, Settings
 
-_DEFAULT_MAX_TOKENS = 8192  # the API demands a value
+# The API demands a limit. The smaller one is the most that its oldest models allow.
+_ANSWER_TOKENS, _FEWER_ANSWER_TOKENS = 8192, 4096
 
 
 class Anthropic(Dialect):
@@ -27,6 +33,12 @@ class Anthropic(Dialect):
     headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2023-06-01"}
     key_header = "x-api-key"
     schema_rules = ANTHROPIC
+    defaults: ClassVar[Mapping[str, Default]] = {
+        "cache_control": Default("cache_control", "cache.?control|prompt.caching"),
+        "large_max_tokens": Default("max_tokens", "max.?tokens"),
+        **output_defaults("output_config", "output.?(config|format)"),
+    }
+    carried_fields = ("container",)
 
     essential = re.compile('"(content_block_(start|delta)|message_(start|delta|stop))"')
     error_codes: ClassVar[Mapping[Remedy, str]] = {
@@ -47,7 +59,7 @@ class Anthropic(Dialect):
     read = staticmethod(frames.read)
     assemble = staticmethod(frames.assemble)
 
-    def default_fields(self, settings: Settings, route: Route) -> Item:
+    def default_fields(self, settings: Settings, route: Route, waived: Collection[str]) -> Item:
         functions = [
             {
                 "name": wire_name(tool.name),
@@ -56,16 +68,49 @@ class Anthropic(Dialect):
             }
             for tool in settings.tools
         ]
-        if schema := settings.output_schema:
-            schema = strictest(schema, self.schema_rules)["schema"]
-        return {
+        schema = settings.output_schema
+        form = strictest(schema, self.schema_rules) if schema else {}
+        enforced = form.get("strict") and "json_schema" not in waived
+        output = {"type": "json_schema", "schema": form["schema"]} if enforced else None
+        answer_tokens = _FEWER_ANSWER_TOKENS if "large_max_tokens" in waived else _ANSWER_TOKENS
+        fields = {
             "model": settings.model,
             "stream": True,
-            "max_tokens": _DEFAULT_MAX_TOKENS,
-            "system": settings.instructions,
+            "max_tokens": answer_tokens + count(settings.fields, "thinking", "budget_tokens"),
+            "cache_control": {"type": "ephemeral"},
+            "system": with_schema(settings.instructions, None if enforced else schema),
             "tools": [*functions, *settings.hosted_tools] or None,
-            "output_config": schema and {"format": {"type": "json_schema", "schema": schema}},
+            "output_config": output and {"format": output},
         }
+        if schema and not enforced and "system" in settings.fields:  # which would replace ours
+            fields["messages"] = [{"role": "user", "content": with_schema(None, schema)}]
+        return fields
+
+    def carrying(self, fields: Item, field: str, value: object) -> Item:
+        if isinstance(given := fields.get(field), dict):  # the caller has listed its skills
+            return fields | {field: {"id": value} | given}
+        return super().carrying(fields, field, value)
+
+    def unforced(self, choice: Any) -> Any:
+        if not isinstance(choice, dict) or choice.get("type") not in ("any", "tool"):
+            return choice
+        return {key: choice[key] for key in choice if key != "name"} | {"type": "auto"}
+
+    def with_toolsets(self, calls: Sequence[ToolCall], items: Sequence[Item]) -> Sequence[ToolCall]:
+        blocks = (block for item in items for block in blocks_of(item))
+        names = {b["id"]: b.get("toolset_name") for b in blocks if b["type"] == "tool_use"}
+        return [
+            evolve(call, toolset=str(name)) if (name := names.get(call.id)) else call
+            for call in calls
+        ]
+
+    def answer(self, results: Sequence[tuple[ToolCall, Result]]) -> list[Item]:
+        items = super().answer(results)
+        blocks = (block for item in items for block in item["content"])
+        for block, (call, _) in zip(blocks, results, strict=True):
+            if call.toolset:
+                block["toolset_name"] = call.toolset
+        return items
 
     def wrote(self, request: Item) -> bool:
         return "system" in request

@@ -94,7 +94,9 @@ def assemble(kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
         ),
         word(message.get("model")),
     )
-    return Assembled(summary, [{"role": "assistant", "content": blocks}], int(cut_in == "tool_use"))
+    items, container = [{"role": "assistant", "content": blocks}], message.get("container")
+    carried = {"container": container["id"]} if container and "id" in container else None
+    return Assembled(summary, items, int(cut_in == "tool_use"), carried=carried)
 
 
 def _joined(block: Item, deltas: list[Item]) -> Item:

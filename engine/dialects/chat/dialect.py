@@ -1,11 +1,12 @@
 """The Chat Completions API, as OpenAI and its many clones speak it."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import ClassVar
 
 from turnfold.engine.dialects.chat import frames, pairing, view
+from turnfold.engine.dialects.defaults import Default, json_mode, output_defaults, with_schema
 from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.dialects.pieces import Piece, call_pieces, content_pieces
 from turnfold.engine.dialects.protocol import Dialect
@@ -23,6 +24,10 @@ class Chat(Dialect):
 
     name = "chat"
     path = "/chat/completions"
+    defaults: ClassVar[Mapping[str, Default]] = {
+        "stream_options": Default("stream_options", "stream.?options|include.?usage"),
+        **output_defaults("response_format", "responseFormat"),
+    }
 
     essential = re.compile('"choices"')
     error_phrases: ClassVar[Mapping[Remedy, str]] = {
@@ -38,7 +43,7 @@ class Chat(Dialect):
     read = staticmethod(frames.read)
     assemble = staticmethod(frames.assemble)
 
-    def default_fields(self, settings: Settings, route: Route) -> Item:
+    def default_fields(self, settings: Settings, route: Route, waived: Collection[str]) -> Item:
         functions = [
             {
                 "type": "function",
@@ -51,13 +56,18 @@ class Chat(Dialect):
             for tool in settings.tools
         ]
         schema, instructions = settings.output_schema, settings.instructions
-        output = schema and {"name": "output", **strictest(schema, self.schema_rules)}
+        output: Item | None
+        if schema and "json_schema" not in waived:
+            named = {"name": "output", **strictest(schema, self.schema_rules)}
+            output = {"type": "json_schema", "json_schema": named}
+        else:
+            output, instructions = json_mode(settings, waived), with_schema(instructions, schema)
         return {
             "model": settings.model,
             "stream": True,
             "stream_options": {"include_usage": True},
             "tools": [*functions, *settings.hosted_tools] or None,
-            "response_format": schema and {"type": "json_schema", "json_schema": output},
+            "response_format": output,
             "messages": [{"role": "system", "content": instructions}] if instructions else [],
         }
 

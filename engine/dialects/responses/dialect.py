@@ -5,6 +5,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import ClassVar
 
+from turnfold.engine.dialects.defaults import (
+    SHORT_ITEMS,
+    Default,
+    json_mode,
+    output_defaults,
+    with_schema,
+)
 from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.dialects.pieces import NOTES, Piece, call_pieces, content_pieces
 from turnfold.engine.dialects.protocol import Dialect
@@ -25,6 +32,11 @@ from turnfold.engine.results import APPROVAL, Image
 from turnfold.engine.settings import Route, Settings
 
 _STEER_KEYS = frozenset({"type", "role", "content"})
+# Without `store: false` a host may keep the conversation, so the plain word is not enough.
+_NAMES_STORE = (
+    r"""(^|[\n'"`.]|: |(field|param(eter)?|argument|property|key|option|support)s? )store\b"""
+    r"(?!` is set)|\bstore (field|param|argument|property|option|is (not |un))"
+)
 
 
 class ResponsesSocket:
@@ -50,6 +62,15 @@ class Responses(Dialect):
     path = "/responses"
     socket = ResponsesSocket()
     history_field = "input"
+    defaults: ClassVar[Mapping[str, Default]] = {
+        "include": Default(
+            "include", r"\binclude\b|reasoning\.encrypted|encrypted.content.{0,20}support"
+        ),
+        "store": Default("store", _NAMES_STORE),
+        **output_defaults("text", r"""text\W{1,4}format|['"`]text['"`]"""),
+        "strict": Default("tools", r"\bstrict\b"),
+        SHORT_ITEMS: Default("input", r"type of \W*item|item\[\W*content"),
+    }
 
     essential = re.compile(r'"response\.(completed|incomplete|failed|done|output_item\.done)"')
     echoed_fields = ("instructions", "tools", "format")
@@ -78,26 +99,33 @@ class Responses(Dialect):
     read = staticmethod(frames.read)
     assemble = staticmethod(frames.assemble)
 
-    def default_fields(self, settings: Settings, route: Route) -> Item:
+    def default_fields(self, settings: Settings, route: Route, waived: Collection[str]) -> Item:
         functions = [
             {
                 "type": "function",
                 "name": wire_name(tool.name),
                 "description": tool.description,
                 "parameters": tool.parameters,
-                "strict": False,
+                **({} if "strict" in waived else {"strict": False}),
             }
             for tool in settings.tools
         ]
-        schema = settings.output_schema
-        output = schema and {"name": "output", **strictest(schema, self.schema_rules)}
+        schema, instructions = settings.output_schema, settings.instructions
+        output: Item | None
+        if schema and "json_schema" not in waived:
+            output = {"type": "json_schema", "name": "output"}
+            output |= strictest(schema, self.schema_rules)
+        else:
+            output, instructions = json_mode(settings, waived), with_schema(instructions, schema)
         return {
             **({"type": "response.create"} if route == "websocket" else {"stream": True}),
             "model": settings.model,
             "store": False,
-            "instructions": settings.instructions,
+            # Reasoning that the server does not store can only go back encrypted.
+            "include": None if settings.fields.get("store") else ["reasoning.encrypted_content"],
+            "instructions": instructions,
             "tools": [*functions, *settings.hosted_tools] or None,
-            "text": output and {"format": {"type": "json_schema", **output}},
+            "text": output and {"format": output},
         }
 
     def wrote(self, request: Item) -> bool:
@@ -129,6 +157,20 @@ class Responses(Dialect):
 
     def from_model(self, item: Item) -> bool:
         return from_model(item)
+
+    def spelled_out(self, item: Item) -> Item:
+        if item.get("role") == "assistant":
+            content = item.get("content")
+            parts = [{"type": "output_text", "text": content}] if type(content) is str else content
+            return item | {"type": "message", "content": parts}
+        if item.get("type") == "reasoning" and not item.get("content"):
+            summary = item.get("summary") or []
+            text = "\n\n".join(part.get("text", "") for part in summary)
+            return item | {
+                "summary": summary,
+                "content": [{"type": "reasoning_text", "text": text}],
+            }
+        return item
 
     def pieces(self, items: Sequence[Item], position: int) -> Iterator[Piece]:
         item, kind = items[position], items[position].get("type")

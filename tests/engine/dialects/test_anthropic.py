@@ -37,6 +37,7 @@ def blocks(*frames):
 
 def test_requests():
     plain = {"model": "m", "stream": True, "max_tokens": 8192, "messages": [GO, GO]}
+    plain["cache_control"] = {"type": "ephemeral"}
     assert request(DIALECT) == plain
     assert request(DIALECT, **FULL) == {
         **plain,

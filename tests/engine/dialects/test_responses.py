@@ -17,7 +17,12 @@ from turnfold.engine.updates import ReasoningDelta
 
 DIALECT = DIALECTS["responses"]
 
-PLAIN = {"model": "m", "store": False, "input": [GO, GO]}
+PLAIN = {
+    "model": "m",
+    "store": False,
+    "include": ["reasoning.encrypted_content"],
+    "input": [GO, GO],
+}
 FORMAT = {"type": "json_schema", "name": "output", "schema": SCHEMA, "strict": True}
 WHY = {"code": "server_error"}
 

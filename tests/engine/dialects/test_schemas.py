@@ -13,7 +13,6 @@ from openai.lib._pydantic import _ensure_strict_json_schema
 from pydantic import BaseModel, Field, create_model
 
 from support.dialects import request
-from turnfold import UsageError
 from turnfold.blocking import open_session
 from turnfold.engine.dialects import dialect_named
 from turnfold.engine.dialects.schemas import ANTHROPIC, OPENAI, NotStrict, strict_schema
@@ -131,11 +130,11 @@ def test_only_openai_takes_recursion():
         strict_schema(Tree.model_json_schema(), ANTHROPIC)
 
 
-def test_a_session_still_enforces_the_original_and_refuses_what_cannot_be_sent():
+def test_a_session_still_enforces_the_original():
     transport = SimulatedProvider([Say('{"x": 9}')]).transport("anthropic")
     stars = model_of(Annotated[int, Field(le=5)])
-    with open_session(model="m", transport=transport, output=stars) as session:
-        with pytest.raises(OutputInvalid, match="less than or equal to 5"):
-            session.send("Rate it")
-        with pytest.raises(UsageError, match="only strict output schemas"):
-            session.configure(output=model_of(dict[str, int]))
+    with (
+        open_session(model="m", transport=transport, output=stars) as session,
+        pytest.raises(OutputInvalid, match="less than or equal to 5"),
+    ):
+        session.send("Rate it")

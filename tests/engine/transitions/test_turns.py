@@ -166,7 +166,8 @@ def test_new_settings_start_a_new_chain():
 def test_an_import_that_awaits_the_model_is_an_interrupted_turn(items, unanswered):
     play = Play().imports(*tuple(items))
     assert (play.history, play.did) == (items, [])
-    assert play.turn == (Turn(1, "interrupted", reply_due=True) if unanswered else Turn())
+    interrupted = Turn(1, "interrupted", reply_due=True, has_called=bool(play.calls))
+    assert play.turn == (interrupted if unanswered else Turn())
 
 
 def test_a_chat_import_that_ends_on_a_result_is_an_interrupted_turn():
@@ -194,11 +195,17 @@ def warming(**settings):
 def test_a_warm_up_is_chained_on_and_is_never_an_answer():
     play = warming()
     assert (play.sent[-1]["generate"], play.log[-1].warm_up, play.wake) == (False, True, 108)
-    play.hear(created("w"), completed("w", said("x")))
+    play.hear(created("w"), completed("w"))
     assert (play.told, play.did, play.history, play.turn) == ([], [], [], Turn())
     assert (play.state.usage, play.state.conversation.chain) == (USAGE, Chain("w", 0))
     assert play.say().request == ("w", [GO])
     assert "generate" not in play.sent[-1]
+
+
+def test_a_warm_up_that_the_server_answers_is_no_answer_and_no_parent():
+    play = warming().hear(created("w"), completed("w", said("x")))
+    assert (play.told, play.history, play.turn) == ([], [], Turn())
+    assert play.say().request == (None, [GO])
 
 
 def test_input_waits_for_a_warm_up_in_flight_and_overtakes_one_that_is_not():
