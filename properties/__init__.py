@@ -17,11 +17,13 @@ from turnfold.properties.simulation.schedules import (
     StoreFailure,
     fault_schedules,
 )
+from turnfold.properties.translation_laws import TRANSLATION_LAWS
 from turnfold.properties.validity import violations
 from turnfold.properties.walks import any_events, logs
 
 __all__ = [
     "LOG_LAWS",
+    "TRANSLATION_LAWS",
     "Chore",
     "Crash",
     "Idle",

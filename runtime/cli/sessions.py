@@ -10,9 +10,11 @@ from attrs import asdict
 
 from turnfold.cli import options
 from turnfold.cli.terminal import local_time, one_line, progress, write_out
+from turnfold.engine.dialects import DIALECTS
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.jsontext import dump
 from turnfold.engine.inspection.overview import Overview
+from turnfold.engine.pairing import Change
 from turnfold.engine.settings import DialectName
 from turnfold.replay.reading import list_sessions, read_log
 from turnfold.replay.writing import export, fork, import_transcript
@@ -65,15 +67,27 @@ def fork_command(
 @options.session
 @options.at
 @click.option("--jsonl", is_flag=True, help="One message a line, not a JSON array.")
+@click.option("--dialect", type=click.Choice(tuple(DIALECTS)), help="Translate to this dialect.")
 @options.output
 def export_command(
-    store: str, session: str, at: int | None, jsonl: bool, output: Path | None
+    store: str,
+    session: str,
+    at: int | None,
+    jsonl: bool,
+    dialect: DialectName | None,
+    output: Path | None,
 ) -> None:
-    """Write a session as its provider's message list."""
+    """Write a session as its provider's message list, or as another's.
+
+    What a translation changes is reported on standard error.
+    """
+    changes: list[Change] = []
     with progress("reading events", read_log(store, session, until=at)) as events:
-        messages = export(events)
+        messages = export(events, dialect, on_change=changes.append)
     text = "\n".join(map(dump, messages)) if jsonl else json.dumps(messages, indent=2)
     write_out(text, output)
+    for change in changes:
+        click.echo(one_line(str(change)), err=True)
 
 
 @click.command("import")

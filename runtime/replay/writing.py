@@ -1,7 +1,7 @@
 """New sessions from old ones and from other programs' transcripts, and transcripts from ours."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from time import time
 from typing import TYPE_CHECKING
@@ -10,12 +10,13 @@ from attrs import evolve
 
 from turnfold.engine import asking, pairing
 from turnfold.engine.dialects import dialect_named
+from turnfold.engine.dialects.translation import translate
 from turnfold.engine.errors import TranscriptError, UsageError
 from turnfold.engine.events import Event, Forked
 from turnfold.engine.history.items import Item
 from turnfold.engine.log.codec import encode
 from turnfold.engine.reducer import fold
-from turnfold.engine.settings import Settings
+from turnfold.engine.settings import DialectName, Settings
 from turnfold.engine.state import State
 from turnfold.replay.reading import StoreLike, opened, read_records
 from turnfold.stores import Store
@@ -66,12 +67,29 @@ def import_transcript(
         _create(target, session, records)
 
 
-def export(log: Iterable[Event]) -> list[Item]:
+def export(
+    log: Iterable[Event],
+    dialect: DialectName | None = None,
+    *,
+    on_change: Callable[[pairing.Change], object] | None = None,
+) -> list[Item]:
     """Returns the session as its provider's message list, with results and input not yet sent.
 
     Calls that are still open stay so, unless input waits behind them: then they get placeholders.
+    With `dialect` the list is translated, and `on_change` is given each change that this takes.
     """
     state = fold(log)
+    messages, own = _whole_history(state), state.settings.dialect
+    if dialect is None:
+        return messages
+    moved = translate(messages, dialect, own)
+    if on_change:
+        for change in moved.changes:
+            on_change(change)
+    return moved.messages
+
+
+def _whole_history(state: State) -> list[Item]:
     conversation, dialect = state.conversation, state.settings.dialect
     results = [(call.request, call.result) for call in conversation.calls if call.result]
     waiting = dialect_named(dialect).answer(results) if results else []

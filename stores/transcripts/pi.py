@@ -2,15 +2,21 @@
 
 from turnfold.engine.history.items import Item
 from turnfold.engine.settings import DialectName
-from turnfold.stores.transcripts.pi_messages import dialect_of, translate
+from turnfold.stores.transcripts.pi_messages import dialect_of, written
 from turnfold.stores.transcripts.source import (
     BadLine,
+    Gap,
     Numbered,
     Source,
     ancestry,
     expect,
     text_or_none,
 )
+
+_SPOKEN = ("message", "custom_message", "compaction", "branch_summary", "context_edit")
+_SILENT = (
+    "session", "session_info", "model_change", "thinking_level_change", "usage", "label", "custom"
+)  # fmt: skip
 
 
 def recognises(records: list[Numbered]) -> bool:
@@ -44,7 +50,14 @@ def read(records: list[Numbered], dialect: DialectName | None) -> Source:
             case {"modelId": str(name)}:
                 model = name
     dialect = dialect or dialect_of(api)
-    return Source("pi", translate(_edited(_since_compaction(branch)), dialect), dialect, model)
+    entries = _since_compaction(branch)
+    messages, gaps = written(_edited(entries), dialect)
+    unknown = [
+        Gap("unknown_entry", line, entry)
+        for line, entry in entries
+        if entry.get("type") not in (*_SPOKEN, *_SILENT)
+    ]
+    return Source("pi", messages, dialect, model, gaps=(*unknown, *gaps))
 
 
 def _edited(entries: list[Numbered]) -> list[tuple[int, Item]]:

@@ -1,13 +1,29 @@
-"""pi's messages, written as a provider takes them."""
+"""Reads pi's messages as typed ones, and has a dialect write them."""
 
+from collections.abc import Iterator
 from itertools import chain, groupby, repeat
 
 from turnfold.engine.dialects import dialect_named
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump, parse
-from turnfold.engine.results import Image, Result, ToolCall
+from turnfold.engine.history.messages import (
+    CallPart,
+    Content,
+    ImagePart,
+    Message,
+    OpaquePart,
+    Part,
+    ReasoningPart,
+    ResultPart,
+    TextPart,
+)
+from turnfold.engine.pairing import Fault
+from turnfold.engine.pairing.mending import as_text, without
 from turnfold.engine.settings import DialectName
-from turnfold.stores.transcripts.source import expect
+from turnfold.stores.transcripts.source import Gap, expect
+
+# pi does the same for each request, so these are no faults of the file.
+_ROUTINE = ("foreign_reasoning", "attachment_in_result", "text_after_call")
 
 
 def dialect_of(api: object) -> DialectName:
@@ -17,24 +33,44 @@ def dialect_of(api: object) -> DialectName:
     return "responses" if str(api).endswith("-responses") else "chat"
 
 
-def translate(messages: list[tuple[int, Item]], dialect: DialectName) -> list[tuple[int, Item]]:
-    """Returns the provider's messages, each with the line that it came from."""
-    written: list[tuple[int, Item]] = []
-    for role, run in groupby(messages, key=lambda numbered: numbered[1]["role"]):
+def written(
+    messages: list[tuple[int, Item]], dialect: DialectName
+) -> tuple[list[tuple[int, Item]], list[Gap]]:
+    """Returns the provider's messages, each with its line, and what could not be put in them."""
+    target = dialect_named(dialect)
+    items: list[tuple[int, Item]] = []
+    gaps: list[Gap] = []
+
+    def note(fault: Fault, line: int, _call_id: str, removed: object) -> None:
+        if fault not in _ROUTINE:
+            gaps.append(Gap(fault, line, removed))
+
+    for lines, message in _typed(messages, target.required_view.ABILITIES.error_flag):
+        nearest = chain(lines, repeat(lines[-1]))
+        for line, item in zip(nearest, target.from_messages([message], note), strict=False):
+            if message.role == "user" and isinstance(item["content"], str):
+                item["content"] = [target.part(item["content"])]  # as pi sends it
+            items.append((line, item))
+    return items, gaps
+
+
+def _typed(
+    messages: list[tuple[int, Item]], error_flag: bool
+) -> Iterator[tuple[list[int], Message]]:
+    """Yields typed messages, each with the lines that it came from."""
+    for role, group in groupby(messages, key=lambda numbered: numbered[1]["role"]):
+        run = list(group)
         if role == "toolResult":
-            written += _results(list(run), dialect)
+            results = tuple(_result(message, line, error_flag) for line, message in run)
+            yield [line for line, _ in run], Message("tool", results, run[0][0])
             continue
         for line, message in run:
-            blocks = _blocks(message, line)
+            blocks, api = _blocks(message, line), message.get("api")
             if role == "user":
-                parts = map(dialect_named(dialect).part, _contents(blocks))
-                written.append((line, {"role": "user", "content": list(parts)}))
-                continue
-            # Only the API that sealed a thought can read it.
-            own = message.get("api") is not None and dialect_of(message["api"]) == dialect
-            readable = [block for block in blocks if own or block.get("type") != "thinking"]
-            written += [(line, item) for item in _REPLIES[dialect](readable)]
-    return written
+                yield [line], Message("user", tuple(map(_content, blocks)), line)
+            else:
+                parts = tuple(part for block in blocks for part in _said(block, api))
+                yield [line], Message("assistant", parts, line, dialect_of(api) if api else None)
 
 
 def _blocks(message: Item, line: int) -> list[Item]:
@@ -51,89 +87,43 @@ def _call_id(given: object) -> str:
     return str(given or "").partition("|")[0]
 
 
-def _text(blocks: list[Item]) -> str:
-    return "\n".join(
-        str(block.get("text") or "") for block in blocks if block.get("type") == "text"
-    )
+def _content(block: Item) -> Content:
+    match block.get("type"):
+        case "text":
+            return TextPart(as_text(block.get("text")))
+        case "image":
+            return ImagePart(f"data:{block.get('mimeType')};base64,{block.get('data')}")
+    return OpaquePart(as_text(block.get("type")), block)
 
 
-def _contents(blocks: list[Item]) -> list[str | Image]:
-    contents: list[str | Image] = []
-    for block in blocks:
-        if block.get("type") == "text":
-            contents.append(str(block.get("text") or ""))
-        elif block.get("type") == "image":
-            contents.append(Image(str(block.get("mimeType")), str(block.get("data"))))
-    return contents
+def _result(message: Item, line: int, error_flag: bool) -> ResultPart:
+    content = tuple(map(_content, _blocks(message, line)))
+    # Where the API has no flag, the model saw the text alone.
+    failed = error_flag and bool(message.get("isError"))
+    return ResultPart(_call_id(message.get("toolCallId")), content, failed)
 
 
-def _results(messages: list[tuple[int, Item]], dialect: DialectName) -> list[tuple[int, Item]]:
-    """Returns the provider's messages for results in a row, each with the nearest line."""
-    answers = []
-    for line, message in messages:
-        blocks = _blocks(message, line)
-        images = tuple(each for each in _contents(blocks) if isinstance(each, Image))
-        result = Result(_text(blocks), is_error=bool(message.get("isError")), images=images)
-        answers.append((ToolCall("function", _call_id(message.get("toolCallId")), "", ""), result))
-    lines = chain((line for line, _ in messages), repeat(messages[-1][0]))
-    return list(zip(lines, dialect_named(dialect).answer(answers), strict=False))
+def _said(block: Item, api: object) -> list[Part]:
+    match block.get("type"):
+        case "toolCall":
+            name, arguments = as_text(block.get("name")), dump(block.get("arguments", {}))
+            return [CallPart(_call_id(block.get("id")), name, arguments)]
+        case "thinking":
+            sealed = _sealed(block, api)
+            return [ReasoningPart(as_text(block.get("thinking")), sealed)] if sealed else []
+    return [_content(block)]
 
 
-def _anthropic_reply(blocks: list[Item]) -> list[Item]:
-    content: list[Item] = []
-    for block in blocks:
-        signature = block.get("thinkingSignature")
-        match block.get("type"):
-            case "text":
-                content.append({"type": "text", "text": _text([block])})
-            case "thinking" if block.get("redacted"):
-                content.append({"type": "redacted_thinking", "data": signature})
-            case "thinking":
-                thought = block.get("thinking")
-                content.append({"type": "thinking", "thinking": thought, "signature": signature})
-            case "toolCall":
-                call = {"id": _call_id(block.get("id")), "name": block.get("name")}
-                content.append({"type": "tool_use", **call, "input": block.get("arguments", {})})
-    return [{"role": "assistant", "content": content}]
-
-
-def _function(block: Item) -> Item:
-    return {"name": block.get("name"), "arguments": dump(block.get("arguments", {}))}
-
-
-def _chat_reply(blocks: list[Item]) -> list[Item]:
-    calls = [
-        {"id": _call_id(block.get("id")), "type": "function", "function": _function(block)}
-        for block in blocks
-        if block.get("type") == "toolCall"
-    ]
-    message = {"role": "assistant", "content": _text(blocks) or None}
-    return [{**message, "tool_calls": calls} if calls else message]
-
-
-def _responses_reply(blocks: list[Item]) -> list[Item]:
-    items: list[Item] = []
-    for block in blocks:
-        match block.get("type"):
-            case "text":
-                items.append({"role": "assistant", "content": _text([block])})
-            case "thinking":
-                items += _sealed_reasoning(block.get("thinkingSignature"))
-            case "toolCall":
-                call_id = _call_id(block.get("id"))
-                items.append({"type": "function_call", "call_id": call_id, **_function(block)})
-    return items
-
-
-def _sealed_reasoning(signature: object) -> list[Item]:
-    """pi keeps the whole reasoning item as the signature. Without its id, it binds no others."""
+def _sealed(block: Item, api: object) -> Item | None:
+    """Returns a thought in the form that its own API gave it, if that can be sent back."""
+    signature = block.get("thinkingSignature")
+    if api == "anthropic-messages":
+        if block.get("redacted"):
+            return {"type": "redacted_thinking", "data": signature}
+        return {"type": "thinking", "thinking": block.get("thinking"), "signature": signature}
     try:
-        item = parse(str(signature))
-    except ValueError:  # the stream was cut before the item was whole
-        return []
-    if not (isinstance(item, dict) and item.get("encrypted_content")):
-        return []
-    return [{key: value for key, value in item.items() if key != "id"}]
-
-
-_REPLIES = {"anthropic": _anthropic_reply, "chat": _chat_reply, "responses": _responses_reply}
+        item = parse(str(signature))  # of the Responses API, pi keeps the whole item here
+    except ValueError:
+        return None
+    whole = isinstance(item, dict) and item.get("encrypted_content")
+    return without(item, "id") if whole else None  # without its id, it binds no other items

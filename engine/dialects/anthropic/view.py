@@ -90,6 +90,8 @@ def _read_content(block: Item) -> Content:
 
 def write(message: Message) -> list[Item]:
     """Returns the one message that holds these parts."""
+    if message.role == "assistant":
+        return [{"role": "assistant", "content": [_write_block(part) for part in message.parts]}]
     role = "user" if message.role == "tool" else message.role
     return [{"role": role, "content": content_of(message.parts, _write_block)}]
 

@@ -9,6 +9,7 @@ from attrs import evolve, frozen
 
 from turnfold.engine.dialects.view.protocol import Abilities
 from turnfold.engine.dialects.view.reading import BOOKKEEPING
+from turnfold.engine.dialects.view.writing import unfitted
 from turnfold.engine.history.messages import (
     Attachment,
     CallPart,
@@ -51,6 +52,8 @@ class Fitting:
         message = self.message
         if message.role == "tool":
             return self._results()
+        if not message.parts:
+            self._report("empty_message")
         parts = self._without_blanks(self._fitted(message.parts))
         if not parts:
             return []
@@ -68,15 +71,17 @@ class Fitting:
     def _fitted(self, parts: Iterable[Part]) -> list[Part]:
         fitted: list[Part] = []
         for part in _with_whole_sentences(parts):
+            if part.extra and isinstance(part, ReasoningPart):
+                self._report("foreign_field", part.extra)
             if isinstance(part, ReasoningPart):
                 if self.message.dialect == self.dialect:
                     fitted.append(part)
                 else:
                     self._report("foreign_reasoning", part.item)
-            elif isinstance(part, CallPart):
+            elif isinstance(part, CallPart) and self.message.role == "assistant":
                 fitted.append(self._call(part))
-            elif isinstance(part, ResultPart):
-                fitted.append(part)
+            elif isinstance(part, CallPart | ResultPart):
+                raise unfitted(part)
             else:
                 fitted.append(self._content(part))
         return fitted
@@ -148,7 +153,7 @@ class Fitting:
         attached: list[Part] = []
         for result in self.message.parts:
             if not isinstance(result, ResultPart):
-                raise ValueError(f"a tool message holds results, not a {type(result).__name__}")
+                raise unfitted(result)
             if result.extra:
                 self._report("foreign_field", result.extra, result.call_id)
             content = [self._content(part) for part in result.content]

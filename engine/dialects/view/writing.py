@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from turnfold.engine.errors import TranscriptError
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.messages import FilePart, Part, TextPart
 
@@ -25,6 +26,8 @@ def inline_file(file: FilePart) -> Item:
     }
 
 
-def unfitted(part: Part) -> ValueError:
+def unfitted(part: Part) -> TranscriptError:
     """Returns the error for a part that stands where no API has a place for it."""
-    return ValueError(f"a {type(part).__name__} cannot stand in this message")
+    return TranscriptError(
+        f"a {type(part).__name__} stands in a message whose role cannot have one"
+    )

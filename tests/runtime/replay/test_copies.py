@@ -170,6 +170,40 @@ def test_an_export_keeps_results_that_wait_for_their_block(dialect):
     assert check(messages, dialect) == ()
 
 
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_an_export_translates_and_reports_on_standard_error(turnfold, dialect):
+    thought = {"type": "thinking", "thinking": "Hm.", "signature": "sealed"}
+    history = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "content": [thought, {"type": "text", "text": "Hello"}]},
+    ]
+    turnfold("import", "-", "store", "s", "--model=x", input=json.dumps(history))
+    result = turnfold("export", "store", "s", "--dialect", dialect)
+    assert json.loads(result.stdout) == replay.export(
+        replay.read_log("store", "s"), dialect=dialect
+    )
+    if dialect == "anthropic":
+        assert (json.loads(result.stdout), result.stderr) == (history, "")
+    else:
+        assert json.loads(result.stdout) == [history[0], {"role": "assistant", "content": "Hello"}]
+        assert (
+            result.stderr == "message 1: only its own provider can read this reasoning; remove it\n"
+        )
+
+
+def test_a_stored_session_reads_alike_in_every_dialect():
+    def outline(dialect):
+        messages = replay.state_at(record(**SCENES["parallel"], dialect=dialect)).messages
+        return [
+            (m.role, m.text, [(c.name, json.loads(c.arguments), c.result.text) for c in m.calls])
+            for m in messages
+        ]
+
+    first, *others = map(outline, DIALECTS)
+    assert [role for role, *_ in first] == ["user", "assistant", "tool", "assistant"]
+    assert others == [first, first]
+
+
 def test_an_export_keeps_input_that_waits_behind_open_calls():
     async def insist(session):
         await session.send("Go")

@@ -263,6 +263,15 @@ def test_a_pi_message_of_unknown_role_is_not_skipped_in_silence():
         read([PI[0], pi("1", None, message={"role": "User"})])
 
 
+def test_a_pi_entry_or_block_of_unknown_type_is_a_finding():
+    entry, video = pi("5", "4", "Message", message=user()), {"type": "video", "url": "v.mp4"}
+    rest = [entry, pi("6", "5", "label"), pi("7", "6", message=user([video]))]
+    transcript = read(PI + rest)
+    found = [(c.fault, transcript.lines[c.position], c.removed) for c in transcript.changes]
+    assert found == [("unknown_entry", 7, entry), ("foreign_content", 9, video)]
+    assert transcript.messages[-1] == user([text('[video: {"url": "v.mp4"}]')])
+
+
 def test_the_first_version_of_pi_counts_entries_from_its_header():
     entries = [{"type": "message", "message": user(words)} for words in "12"]
     compaction = {"type": "compaction", "summary": "S", "firstKeptEntryIndex": 2}
