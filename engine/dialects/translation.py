@@ -115,7 +115,8 @@ class _CallIds:
             news = [self._items[self._digested : position + 1], call.id, call.name, call.arguments]
             self._digest.update(as_text(news).encode(errors="replace"))
             self._digested = position + 1
-            stem = re.sub("[^A-Za-z0-9_-]", "_", call.id[:23]) or "call"
+            # No run of underscores stays: gateways read `__thought__` as the start of a signature.
+            stem = re.sub("[^A-Za-z0-9]+", "_", call.id[:23]) or "call"
             new = f"{stem}_{self._digest.hexdigest()[:16]}"
         self._taken.add(new)
         self._old[new] = call.id

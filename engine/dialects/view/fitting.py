@@ -56,7 +56,8 @@ class Fitting:
             self._report("empty_message")
         parts = self._without_blanks(self._fitted(message.parts))
         if not parts:
-            return []
+            # Without the prompt, the model would have nothing to answer.
+            return [Message("user", (TextPart("[empty]"),))] if message.role == "user" else []
         if message.role == "assistant":
             parts = self._with_calls_last(parts)
         elif message.role == "system" and not self.can.system_messages:

@@ -136,10 +136,11 @@ def test_an_id_that_is_random_stays():
 
 def test_geminis_signatures_stay_behind():
     signature = {"extra_content": {"google": {"thought_signature": "SEALED"}}}
-    asking = asks(key := "call_1__thought__" + "SEALED" * 3)
+    asking = asks(key := "call_1__thought__" + "SEALED" * 30)
     asking["tool_calls"][0] |= signature
     moved = translate([user(), asking, tool(key)], "responses")
     assert [c.removed for c in moved.changes if c.fault == "foreign_field"] == [signature]
+    assert "__thought" not in json.dumps(moved.messages)
     assert "thought_signature" not in json.dumps(moved.messages)
 
 
@@ -247,12 +248,13 @@ def test_a_result_that_came_later_is_told_by_the_user():
     moved = translate(history, "chat")
     assert moved.messages[1] == tool("a", UNKNOWN_OUTCOME)
     assert moved.messages[-1] == user([text("[A result of call a:]"), text("done")])
-    assert (faults(moved), moved.pending) == ([("missing_result", 0), ("late_result", 3)], ())
+    assert faults(moved) == [("missing_result", 0), ("foreign_field", 0), ("late_result", 3)]
+    assert moved.pending == ()
 
 
-def test_empty_content_goes():
+def test_an_empty_reply_goes_and_an_empty_prompt_stays():
     moved = translate([user(), assistant(""), user(" "), user()], "anthropic")
-    assert moved.messages == [user(), user()]
+    assert moved.messages == [user(), user("[empty]"), user()]
     assert faults(moved) == [("blank_text", 1), ("blank_text", 2)]
 
 
