@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 
 from turnfold.engine.dialects.responses import items as calls
 from turnfold.engine.dialects.view.protocol import Abilities, Placed
@@ -48,7 +49,7 @@ def read(items: Iterable[Item]) -> Iterator[Placed]:
     """Yields the parts of a history, in order."""
     hosted: set[str] = set()
     call_ids: dict[str, str] = {}  # a local shell's output may name its call's item
-    for position, item in enumerate(items):
+    for position, (before, item) in enumerate(pairwise(chain([{"role": "user"}], items))):
         kind, call_id = as_text(item.get("type")) or "message", as_text(item.get("call_id"))
         if kind == "message" and "role" in item:
             parts = parts_of(item.get("content"), _read_content)
@@ -69,14 +70,15 @@ def read(items: Iterable[Item]) -> Iterator[Placed]:
             answered = as_text(calls.answered_id(item))
             yield position, "tool", _read_output(item, call_ids.get(answered, answered))
         else:
-            yield position, _author(item), opaque_part(item)
+            yield position, _author(item, before), opaque_part(item)
 
 
-def _author(item: Item) -> Role:
+def _author(item: Item, before: Item) -> Role:
     if "role" in item:
         return role_of(item)
-    # A compaction stands for what the model was given, and often begins the history.
-    return "assistant" if calls.from_model(item) and item.get("type") != "compaction" else "user"
+    # A compaction stands for what the model was given, unless it comes in the midst of a response.
+    given = item.get("type") == "compaction" and not calls.from_model(before)
+    return "assistant" if calls.from_model(item) and not given else "user"
 
 
 def _thought(item: Item) -> str:

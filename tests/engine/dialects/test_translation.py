@@ -223,6 +223,11 @@ def test_an_encrypted_compaction_leaves_a_note():
     assert faults(moved) == [("foreign_content", 0)]
 
 
+def test_a_compaction_within_a_response_leaves_its_calls_open():
+    moved = translate([user(), call("a"), {"type": "compaction", "encrypted_content": "S"}], "chat")
+    assert [each.id for each in moved.pending] == ["a"]
+
+
 def test_a_system_message_keeps_its_place():
     history = [user(), assistant("so"), {"role": "developer", "content": "Be brief"}]
     assert translate(history, "responses").messages[2] == {"role": "system", "content": "Be brief"}
