@@ -83,6 +83,9 @@ def _link_deadline(state: State) -> tuple[float | None, HangUpReason]:
         since, limit, reason = draft.heard_at, _STEER_GRACE, "steer_in_doubt"
     elif draft:
         since, limit, reason = draft.heard_at, settings.idle_timeout, "idle_timeout"
+        longest = settings.response_timeout
+        if longest and (limit is None or draft.began_at + longest < since + limit):
+            since, limit, reason = draft.began_at, longest, "response_timeout"
     elif connection.status == "connecting":
         since, limit, reason = connection.since, settings.connect_timeout, "connect_timeout"
     else:

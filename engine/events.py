@@ -23,6 +23,7 @@ REVISION = 2
 HangUpReason: TypeAlias = Literal[
     "connect_timeout",
     "idle_timeout",
+    "response_timeout",
     "warm_up_timeout",
     "failure",
     "rotation",

@@ -86,6 +86,8 @@ class Settings:
     max_steps: int | None = field(default=500, validator=_limit)
     """Responses in one turn."""
     idle_timeout: float | None = field(default=300, validator=_limit)
+    response_timeout: float | None = field(default=2 * 3600, validator=_limit)
+    """How long one response may last, however lively it is."""
     connect_timeout: float | None = field(default=20, validator=_limit)
     warm_up_timeout: float | None = field(default=8, validator=_limit)
     rotate_after: float | None = field(default=50 * 60, validator=_limit)

@@ -15,6 +15,7 @@ from turnfold.engine.settings import Gate, Settings
 
 CallStatus: TypeAlias = Literal["pending", "running", "stopping", "unknown", "finished"]
 TurnStatus: TypeAlias = Literal["idle", "running", "paused", "interrupted", "failed", "stopped"]
+Purpose: TypeAlias = Literal["answer", "warm_up", "successor", "probe"]
 
 
 @frozen
@@ -173,7 +174,7 @@ class Turn:
 class Draft:
     """The response in flight. Nothing of it enters the history before it finishes."""
 
-    purpose: Literal["answer", "warm_up", "successor", "probe"]
+    purpose: Purpose
     """A "successor" is one that the server starts by itself after a steer."""
     heard_at: float
     id: str | None = None
@@ -182,6 +183,13 @@ class Draft:
     reasoned: bool = False
     frames: Rope = Rope()
     """The frames that its dialect needs to assemble it."""
+    began_at: float = 0.0
+    heard: int = 0
+    """How many frames and bare signs of life have come."""
+    in_commentary: bool = False
+    """Whether the text that is coming now is not the answer."""
+    stray: str = ""
+    """The first frame, if its dialect did not know it."""
 
     @property
     def text(self) -> str:

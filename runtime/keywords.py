@@ -17,6 +17,7 @@ SETTINGS = frozenset(
         "retry",
         "max_steps",
         "idle_timeout",
+        "response_timeout",
         "connect_timeout",
         "warm_up_timeout",
         "rotate_after",

@@ -42,6 +42,7 @@ async def open_session(
     output: type | None = None,
     retry: RetryPolicy = _DEFAULTS.retry,
     idle_timeout: float | None = _DEFAULTS.idle_timeout,
+    response_timeout: float | None = _DEFAULTS.response_timeout,
     max_steps: int | None = _DEFAULTS.max_steps,
     http_fallback: bool = True,
     headers: Mapping[str, str] | None = None,
@@ -75,6 +76,7 @@ async def open_session(
         "tools": tools,
         "retry": retry,
         "idle_timeout": idle_timeout,
+        "response_timeout": response_timeout,
         "max_steps": max_steps,
     }
     given = {"model": model, "instructions": instructions, "output": output}

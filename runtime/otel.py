@@ -47,6 +47,7 @@ _TOKENS = {
     "input_tokens": "gen_ai.usage.input_tokens",
     "output_tokens": "gen_ai.usage.output_tokens",
     "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
     "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
 }
 
@@ -104,13 +105,14 @@ class _Turn:
             self._input += map(_message, event.items)
         self._follow_calls(event, before)
         if self._request:
-            self._follow_request(self._request, before)
+            self._follow_request(self._request, event, before)
         if isinstance(event, events.TurnEnded) or state.turn.status != "running":
             self._finish(event.status if isinstance(event, events.TurnEnded) else None, before)
             return False
         answering = state.draft is not None and state.draft.purpose != "warm_up"
         if not self._request and (answering or state.connection.status == "connecting"):
             attributes = _request_attributes(state.settings) | {
+                "gen_ai.request.stream": state.settings.fields.get("stream", True) is True,
                 "turnfold.route": state.connection.route,
                 "turnfold.retries": state.connection.retries,
             }
@@ -159,12 +161,18 @@ class _Turn:
         self._capture(span, "gen_ai.tool.call.arguments", call.arguments)
         return span
 
-    def _follow_request(self, span: Span, before: State) -> None:
+    def _follow_request(self, span: Span, event: Event, before: State) -> None:
         state, failure = self._state, self._state.connection.last_failure
         response = state.turn.response
         if response and state.conversation.responses > before.conversation.responses:
             span.set_attribute("gen_ai.response.id", response.id)
+            if response.model:
+                span.set_attribute("gen_ai.response.model", _encodable(response.model))
             self._report_answer(span, state, before.usage)
+            self._end(span)
+        elif isinstance(event, events.ProbeAnswered):  # either answer is what it was sent for
+            span.set_attribute("turnfold.probe", "accepted" if event.accepted else "refused")
+            span.set_attributes(_tokens(state.usage, before.usage))
             self._end(span)
         elif failure is not before.connection.last_failure:
             self._end(span, failure)

@@ -13,7 +13,9 @@ from turnfold.transports.protocol import LinkClosed
 
 # A byte order mark, blank lines and comments, which a server may send while a request is queued.
 _PREAMBLE = re.compile(rb"(?:\xef\xbb\xbf|\s|:[^\r\n]*+[\r\n])*+")
-_EVENT_START = re.compile(rb"(data|event|id|retry)?(:|[\r\n]|\Z)")
+_EVENT_START = re.compile(rb"(data|error|event|id|retry)?(:|[\r\n]|\Z)")
+_ERROR_LINE = re.compile(rb"(?<=[\r\n])error:")
+_ERROR_LINE_BEGUN = re.compile(rb"(?<=[\r\n])(e|er|err|erro|error)\Z")
 _QUOTED_LENGTH = 300
 
 
@@ -86,18 +88,27 @@ class Body:
 
 
 def _events(body: AsyncIterator[bytes], limit: int) -> httpx2.EventSource:
-    async def terminated() -> AsyncGenerator[bytes]:
-        async for chunk in body:
-            yield chunk
-        yield b"\r\n"  # some servers leave out the last blank line
-
     response = httpx2.Response(
         200,
         headers={"Content-Type": "text/event-stream"},
-        content=terminated(),
+        content=_standard(body),
         request=httpx2.Request("POST", "/"),
     )
     return httpx2.EventSource(response, max_event_size=limit + len("data: "))
+
+
+async def _standard(body: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
+    """Yields the stream with each `error:` line as an event, since a decoder would drop it."""
+    behind = b"\n"  # the last byte that was passed on, and any that were held back after it
+    async for chunk in body:
+        text = behind + chunk
+        if b"error:" in text:
+            text = _ERROR_LINE.sub(b"event: error\ndata:", text)
+        begun = _ERROR_LINE_BEGUN.search(text, len(text) - len("error"))
+        end = begun.start() if begun else len(text)
+        behind = text[end - 1 :]
+        yield text[1:end]
+    yield b"\r\n"  # some servers leave out the last blank line
 
 
 def frame_of(name: str, data: str) -> str:

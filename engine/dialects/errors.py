@@ -9,37 +9,55 @@ from typing import Any
 from attrs import evolve
 
 from turnfold.engine.close import HINT_HEADERS, Close
+from turnfold.engine.dialects.signals import Errored, word
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
 from turnfold.engine.results import Failure
 
-_WAIT_IN_MESSAGE = re.compile(r"try again in ((?:[\d.]{1,12} ?(?:ms|s|m|h))+)", re.IGNORECASE)
-_DURATION = re.compile(r"([\d.]+) ?(ms|s|m|h)")
+_WAIT_IN_MESSAGE = re.compile(
+    r"(?:try again|retry) (?:in|after) ((?:[\d.]{1,16} ?(?:milli|ms|s|m|h))+)", re.IGNORECASE
+)
+_DURATION = re.compile(r"([\d.]+) ?(milli|ms|s|m|h)")
 _FRAME_TYPE = re.compile(r"error$|response\.")  # such a type names the frame, not the error
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_SECONDS = {"milli": 0.001, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_ERROR_STATUS = re.compile(r"[45][0-9][0-9]")
+_STATUS_FIELDS = ("status", "status_code", "statusCode", "code")  # gateways use `code` for it
+_MESSAGE_FIELDS = ("message", "detail", "msg", "error_message")
+
+
+def error_in(value: object) -> Errored | None:
+    """Returns the error in a frame that is none of its API's own, whatever the error's shape."""
+    frame = _unwrapped(value)
+    kind = str(frame.get("type") or frame.get("object") or "")
+    if kind.lower().endswith(("error", "exception")):
+        return Errored(frame)
+    if frame.get("type"):
+        return None  # an event that we do not know, such as a hosted tool's own failure
+    explained = _message(frame) and (frame.get("code") or "detail" in frame)
+    is_error = frame.get("error") or frame.get("errors") or _status(frame) or explained
+    return Errored(frame) if is_error else None
 
 
 def error_details(frame: Item, now: float = 0.0) -> Failure:
     """Reads an error frame or body, flat or nested. `now` dates a reset time in it."""
-    nested = frame.get("error")
-    error = nested if isinstance(nested, dict) else {"message": nested}
+    nested = frame.get("error") or frame.get("errors") or frame.get("detail")
+    error = _unwrapped(nested) or {"message": nested}
     fields = {
         **frame,
         "type": None if _FRAME_TYPE.match(str(frame.get("type"))) else frame.get("type"),
         **{name: value for name, value in error.items() if value is not None},
     }
-    message = _text(fields.get("message")) or "the provider reported an error without a message"
-    # Gateways put the HTTP status in `code`.
-    statuses = (
-        part.get(name) for name in ("status", "status_code", "code") for part in (error, frame)
+    message = (
+        _message(error) or _message(frame) or "the provider reported an error without a message"
     )
+    code = _name(fields.get("code"))
     hints = _hints(frame.get("headers")) | _hints(error.get("headers"))
     return Failure(
         message,
-        status=next((status for status in statuses if type(status) is int), None),
-        type=_text(fields["type"]),
-        code=_text(fields.get("code")),
-        param=_text(fields.get("param")),
+        status=_status(error) or _status(frame),
+        type=word(fields["type"]) or (None if code else _name(error.get("status"))),
+        code=code,
+        param=word(fields.get("param")),
         retry_after=_retry_after(hints, fields, message, now),
         should_retry={"true": True, "false": False}.get(hints.get("x-should-retry", "")),
         final=fields.get("turnfold_final") is True,  # only a replay says so
@@ -53,10 +71,9 @@ def close_details(close: Close, now: float) -> Failure:
     body: Any = None
     with suppress(ValueError):
         body = parse(close.body)
-    if not isinstance(body, dict):
-        body = {}
+    body = _unwrapped(body)
     said = " ".join(close.body.split())[:300] or close.reason or "the server refused"
-    frame = {**body, "message": _text(body.get("message")) or said, "headers": dict(close.hints)}
+    frame = {**body, "message": _message(body) or said, "headers": dict(close.hints)}
     return evolve(error_details(frame, now), status=close.status, close=close)
 
 
@@ -72,8 +89,25 @@ def _describe(close: Close) -> str:
     return f"{summary}: {close.reason}" if close.reason else summary
 
 
-def _text(value: object) -> str | None:
-    return value if isinstance(value, str) and value else None
+def _unwrapped(value: object) -> Item:
+    """Returns an object, or the first in a list, as Google sends errors. Else an empty one."""
+    first = value[0] if isinstance(value, list) and value else value
+    return first if isinstance(first, dict) else {}
+
+
+def _message(error: Item) -> str | None:
+    return next(filter(word, map(error.get, _MESSAGE_FIELDS)), None)
+
+
+def _status(error: Item) -> int | None:
+    given = (str(error.get(name)) for name in _STATUS_FIELDS)
+    return next(map(int, filter(_ERROR_STATUS.fullmatch, given)), None)
+
+
+def _name(code: object) -> str | None:
+    """Returns a code as text, unless it is only the HTTP status."""
+    name = str(code) if type(code) is int else word(code)
+    return None if name and _ERROR_STATUS.fullmatch(name) else name
 
 
 def _hints(headers: object) -> dict[str, str]:
@@ -91,7 +125,8 @@ def _retry_after(hints: Mapping[str, str], fields: Item, message: str, now: floa
         lambda: float(fields["retry_after"]),
         lambda: float(fields["resets_in_seconds"]),
         lambda: float(fields["resets_at"]) - now,
-        lambda: _wait_in(message),
+        lambda: _seconds(_WAIT_IN_MESSAGE.findall(message)[0]),
+        lambda: _retry_info(fields["details"]),  # which Google rounds down
     )
     for reading in readings:
         with suppress(LookupError, TypeError, ValueError, OverflowError):
@@ -107,6 +142,11 @@ def _timestamp(http_date: str) -> float:
     return mktime_tz(parts) if parts else math.nan
 
 
-def _wait_in(message: str) -> float:
-    durations = _DURATION.findall(_WAIT_IN_MESSAGE.findall(message)[0].lower())
-    return sum(float(amount) * _SECONDS[unit] for amount, unit in durations)
+def _retry_info(details: list[Item]) -> float:
+    delays = (str(each["retryDelay"]) for each in details if "retryDelay" in each)
+    return float(next(delays, "nan").removesuffix("s"))
+
+
+def _seconds(duration: str) -> float:
+    parts = _DURATION.findall(duration.lower())
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)

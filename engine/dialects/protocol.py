@@ -62,6 +62,8 @@ class Dialect(ABC):
     """Matches a frame without which the response has a hole or no end, even if it is malformed."""
     echoed_fields: ClassVar[Collection[str]] = ()
     """The request fields that frames repeat, and that the log therefore keeps only once."""
+    unreported_limit: ClassVar[str | None] = None
+    """The request's limit on output tokens, if some servers stop there and report a good ending."""
     error_codes: ClassVar[Mapping[Remedy, str]] = {}
     """For each remedy, a pattern for the codes and types of the errors that call for it."""
     error_phrases: ClassVar[Mapping[Remedy, str]] = {}
@@ -137,6 +139,14 @@ class Dialect(ABC):
 
         Raises as `read` does.
         """
+
+    def is_last(self, kept: Item, /) -> bool:
+        """Says whether a response is over if its HTTP body ends cleanly after this kept frame."""
+        return False
+
+    def without_repeats(self, items: list[Item], /) -> list[Item]:
+        """Returns the items of a response without the calls that repeat an earlier one."""
+        return items
 
     def compaction_start(self, items: Sequence[Item]) -> int | None:
         """Finds the item of a response that stands for the whole history before it, if any."""

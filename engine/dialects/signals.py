@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias, TypeVar
 from attrs import frozen
 
 from turnfold.engine.history.items import Item
-from turnfold.engine.results import Response
+from turnfold.engine.results import Response, Usage
 from turnfold.engine.updates import ReasoningDelta
 
 T = TypeVar("T")
@@ -22,6 +22,9 @@ class Mark(Enum):
 
     KEEP = auto()  # `assemble` needs this frame
     UNKNOWN = auto()
+    MALFORMED = auto()
+    COMMENTARY = auto()  # the text that follows is not the answer
+    ANSWER = auto()  # the text that follows is
     STEER_ACCEPTED = auto()
     STEER_FAILED = auto()
 
@@ -64,6 +67,8 @@ class Assembled:
     """How many of its calls, counted from the last, were cut short."""
     carried: Item | None = None
     """Fields that later requests must bring back."""
+    has_ending: bool = True
+    """Whether the provider gave any word for how it ended."""
 
 
 class Reader(Protocol):
@@ -92,3 +97,20 @@ def count(usage: object, *path: str) -> int:
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None
     return usage if isinstance(usage, int) else 0
+
+
+def billed(usage: object, input_name: str, output_name: str) -> Usage:
+    """Reads usage in OpenAI's form, where each of the two counts has its "_details"."""
+    given, written = count(usage, input_name), count(usage, output_name)
+    details = f"{input_name}_details"
+    # Gemini and xAI leave reasoning out of the output, but bill it and have it in the total.
+    apart = max(count(usage, "total_tokens") - given - written, 0)
+    return Usage(
+        given,
+        written + apart,
+        count(usage, details, "cached_tokens")
+        or count(usage, "prompt_cache_hit_tokens")
+        or count(usage, "cached_tokens"),
+        count(usage, f"{output_name}_details", "reasoning_tokens") or apart,
+        count(usage, details, "cache_write_tokens") or count(usage, "cache_creation_input_tokens"),
+    )

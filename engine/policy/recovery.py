@@ -29,6 +29,7 @@ from turnfold.engine.state import State
 TIMEOUTS: dict[HangUpReason, str] = {
     "connect_timeout": "the connection did not open within connect_timeout",
     "idle_timeout": "the server sent no event within idle_timeout",
+    "response_timeout": "the response did not end within response_timeout",
     "warm_up_timeout": "the server did not finish the warm-up within warm_up_timeout",
 }
 
@@ -61,7 +62,10 @@ def after_timeout(state: State, reason: HangUpReason) -> Action:
     """Returns what follows when the link's deadline has passed."""
     if reason not in TIMEOUTS:
         return HangUp(HungUp(state.connection.attempt, reason))
-    failure = Failure(TIMEOUTS[reason], "connection")
+    failure, draft = Failure(TIMEOUTS[reason], "connection"), state.draft
+    if reason == "response_timeout" and draft and (draft.said or draft.reasoned):
+        # The model was at work, and would take as long again at the same price.
+        failure = Failure(failure.message, code=reason, should_retry=False, final=True)
     return Record(evolve(_with_remedy(state, failure), hang_up=reason))
 
 

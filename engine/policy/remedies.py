@@ -17,7 +17,24 @@ _TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 _NOT_THE_HISTORY = re.compile(
-    "quota|billing|credit|_limit_|auth|api_key|model_not|not_found|Deployment"
+    "quota|billing|credit|_limit_|auth|api_key|model_not|not_found|deployment", re.IGNORECASE
+)
+# An error inside a stream has no status, so the words in its code or type say whose fault it is.
+_SERVERS_FAULT = re.compile(
+    "server|internal|unavailable|overload|capacity|busy|exhausted|throttl|rate.?limit"
+    "|too.?many.?requests|time.?out|timed.?out|deadline|upstream|gateway|connection|network",
+    re.IGNORECASE,
+)
+_CLIENTS_FAULT = re.compile(
+    "invalid|bad.?request|validation|malformed|missing|required|unsupported|not.?(found|allowed)"
+    "|auth|permission|forbidden|denied|quota|billing|credit|balance|payment"
+    "|filter|policy|safety|moderation|blocked|refusal|context|too.?(long|large|many.?tokens)",
+    re.IGNORECASE,
+)
+# Only the start of a message counts, since the rest may quote the request.
+_BAD_KEY = re.compile(
+    r".{0,30}((valid|incorrect|expired) api.?key|api.?key (is |has )?(not valid|invalid|expired))",
+    re.IGNORECASE,
 )
 _MEDIA = re.compile(r"\b(image|audio|video|pdf)", re.IGNORECASE)
 _NO_SOCKET_HERE = frozenset({200, 400, 403, 404, 405, 426, 501})
@@ -31,16 +48,7 @@ def remedy_for(failure: Failure) -> Remedy:
         return _for_close(failure.close) if failure.close else "back_off"
     if failure.should_retry is not None:
         return "back_off" if failure.should_retry else "give_up"
-    # Gateways pass on the errors of whichever API stands behind them, so every dialect is asked.
-    for dialect in DIALECTS.values():
-        for remedy, codes in dialect.error_codes.items():
-            if any(re.fullmatch(codes, name) for name in (failure.code, failure.type) if name):
-                return remedy
-    for dialect in DIALECTS.values():
-        for remedy, phrases in dialect.error_phrases.items():
-            if re.search(phrases, failure.message):
-                return remedy
-    return _for_status(failure)
+    return _listed(failure) or _for_status(failure)
 
 
 def refuses_socket(close: Close) -> bool:
@@ -75,16 +83,34 @@ def is_rejection(failure: Failure) -> bool:
 
     Any refusal may, whatever its words, unless it is plainly about the account or the server. A
     server's own error counts only if it names media: servers fail at random, so probes mislead.
+    An error that says nothing of whose fault it is counts too, once the retries have not helped.
     """
     if failure.final or failure.kind == "steps":
         return False
     if failure.status == 500:
         return bool(_MEDIA.search(failure.message))
     remedy = remedy_for(failure)
+    if remedy == "refresh_key":
+        return False
+    if remedy == "back_off" and _is_unexplained(failure):
+        return True
     if failure.kind != "provider" or remedy == "back_off":
         return remedy == "use_http"
     about_content = failure.status is None or failure.status in (400, 403, 404, 413, 415, 422, 451)
     return about_content and not _NOT_THE_HISTORY.search(f"{failure.code} {failure.type}")
+
+
+def _listed(failure: Failure) -> Remedy | None:
+    # Gateways pass on the errors of whichever API stands behind them, so every dialect is asked.
+    for dialect in DIALECTS.values():
+        for remedy, codes in dialect.error_codes.items():
+            if any(re.fullmatch(codes, name) for name in (failure.code, failure.type) if name):
+                return remedy
+    for dialect in DIALECTS.values():
+        for remedy, phrases in dialect.error_phrases.items():
+            if re.search(phrases, failure.message):
+                return remedy
+    return None
 
 
 def _for_close(close: Close) -> Remedy:
@@ -97,8 +123,26 @@ def _for_close(close: Close) -> Remedy:
 
 
 def _for_status(failure: Failure) -> Remedy:
-    if failure.status is None:
-        return "give_up" if failure.code or failure.type else "back_off"
-    if failure.status == 401:
+    if failure.status == 401 or (failure.status in (None, 400) and _BAD_KEY.match(failure.message)):
         return "refresh_key"
+    if failure.status is None:
+        return "give_up" if failure.final or _blames_request(failure) else "back_off"
     return "back_off" if failure.status in _TRY_AGAIN or failure.status >= 500 else "give_up"
+
+
+def _blames_request(failure: Failure) -> bool:
+    """Says whether an error with no status names a fault of ours. Any other is retried."""
+    for name in filter(None, (failure.code, failure.type)):  # the code is the more exact
+        if _CLIENTS_FAULT.search(name):
+            return True
+        if _SERVERS_FAULT.search(name):
+            return False
+    too_long = _TOO_LONG.search(failure.message) and not _SERVERS_FAULT.search(failure.message)
+    return bool(failure.param or too_long)
+
+
+def _is_unexplained(failure: Failure) -> bool:
+    """Says whether an error has a name that we do not know, and no status or hint to go by."""
+    names = " ".join(filter(None, (failure.code, failure.type)))
+    hinted = failure.status or failure.should_retry or failure.retry_after is not None
+    return bool(names) and not (hinted or _listed(failure) or _SERVERS_FAULT.search(names))

@@ -1,6 +1,7 @@
 """Draws conclusions from the frames that end a response or answer a steer."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from attrs import evolve
 
@@ -19,26 +20,30 @@ from turnfold.engine.events import (
 )
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
-from turnfold.engine.policy import recovery, search
+from turnfold.engine.policy import recovery, search, soundness
 from turnfold.engine.policy.calls import new_calls
 from turnfold.engine.results import Failure, ToolCall
 from turnfold.engine.state import Draft, State
 
-MAX_RESPONSE_SIZE = 1 << 30
+MAX_RESPONSE_SIZE = 256 << 20
 """Characters in all the frames of one response."""
+MAX_RESPONSE_FRAMES = 1_000_000
+"""Frames and keep-alives in one response. Each costs memory, however short it is."""
 
-_TOO_LARGE = Failure("the response passed 1 GiB", code="response_too_large", final=True)
+_TOO_LARGE = Failure(
+    "the response passed 256 MiB or a million frames", code="response_too_large", final=True
+)
 
 
 def conclude_frames(state: State) -> Action | None:
     """Returns what follows from the frames that have been read, if anything does yet."""
     draft, inbound = state.draft, state.inbound
-    if draft and draft.size > MAX_RESPONSE_SIZE:
+    if draft and (draft.size > MAX_RESPONSE_SIZE or draft.heard > MAX_RESPONSE_FRAMES):
         return Record(recovery.failed(state, _TOO_LARGE))
     if draft and draft.purpose == "probe" and (draft.said or draft.reasoned):
         return Record(ProbeAnswered(accepted=True))
     if inbound is None:
-        return None
+        return _after_body(state, draft) if draft and state.connection.ended else None
     if inbound.signal == "errored":
         return recovery.after_error(state, error_details(inbound.frame, state.at))
     if inbound.signal == "ended" and draft:
@@ -49,13 +54,28 @@ def conclude_frames(state: State) -> Action | None:
     return Record(SteerAnswered("taken" if inbound.signal == "begun" else "queued"))
 
 
+def _after_body(state: State, draft: Draft) -> Action | None:
+    """Concludes a response whose HTTP body has ended cleanly, unless that left it unfinished."""
+    connection, dialect = state.connection, dialect_named(state.settings.dialect)
+    close = connection.last_close
+    if connection.route != "http" or not close or (close.code, close.cause) != (1000, "peer"):
+        return None
+    with suppress(*MALFORMED):
+        if any(dialect.is_last(parse(frame)) for frame in reversed(list(draft.frames))):
+            return Record(_ended(state, draft, {}))
+    failure = soundness.no_answer(draft, dialect)
+    return Record(recovery.failed(state, failure)) if failure else None
+
+
 def _ended(state: State, draft: Draft, last: Item) -> Conclusion:
     dialect = dialect_named(state.settings.dialect)
     try:
         assembled = dialect.assemble(map(parse, draft.frames), last, draft.text)
-        items, requests = pairing.admit(assembled.items, dialect.name)
+        items, requests = pairing.admit(dialect.without_repeats(assembled.items), dialect.name)
     except MALFORMED as error:
-        return recovery.failed(state, Failure(f"the response was unreadable: {error}"))
+        unreadable = Failure(f"the response was unreadable: {error}")
+        return recovery.failed(state, soundness.no_answer(draft, dialect) or unreadable)
+    assembled = soundness.judged(state, assembled, requests)
     response, steered = assembled.response, state.conversation.steered
     refused = not items and response.reason in ("refusal", "content_filter") and not steered
     if draft.purpose == "probe":

@@ -9,6 +9,8 @@ from turnfold.engine.events import Event
 from turnfold.engine.state import Draft, Inbound, State
 from turnfold.engine.updates import OtherFrame, ReasoningDelta, TextDelta, Update
 
+_NO_DRAFT = Draft("answer", 0.0)
+
 
 def read(
     state: State, event: Event, frames: Sequence[str], reader: Reader, updates: list[Update]
@@ -18,13 +20,13 @@ def read(
     shown = updates if draft and draft.purpose in ("answer", "successor") else []
     texts: list[str] = []
     kept: list[str] = []
-    response_id, size, reasoned = (
-        (draft.id, draft.size, draft.reasoned) if draft else (None, 0, False)
-    )
+    before = draft or _NO_DRAFT
+    response_id, size, reasoned = before.id, before.size, before.reasoned
+    in_commentary, stray, position = before.in_commentary, before.stray, 0
     for position, frame in enumerate(frames, 1):
         size += len(frame)
-        for signal in _signals(frame, reader, draft, updates):
-            if type(signal) is str:
+        for signal in _signals(frame, reader, draft):
+            if type(signal) is str and not in_commentary:
                 texts.append(signal)
                 shown.append(TextDelta(signal))
             elif signal is Mark.KEEP:
@@ -32,8 +34,14 @@ def read(
             elif type(signal) is ReasoningDelta:
                 reasoned = True
                 shown.append(signal)
-            elif signal is Mark.UNKNOWN:
-                updates.append(OtherFrame(frame))
+            elif type(signal) is str:
+                reasoned = True
+                shown.append(OtherFrame(frame))
+            elif signal is Mark.COMMENTARY or signal is Mark.ANSWER:
+                in_commentary = signal is Mark.COMMENTARY
+            elif signal is Mark.UNKNOWN or signal is Mark.MALFORMED:
+                updates.append(OtherFrame(frame, malformed=signal is Mark.MALFORMED))
+                stray = frame if size == len(frame) else stray
             else:
                 inbound = _milestone(state, signal, response_id)
                 if type(signal) is Begun and response_id is None:
@@ -44,19 +52,30 @@ def read(
     if draft:
         said = draft.said.plus("".join(texts)) if texts else draft.said
         all_kept = draft.frames.plus(kept) if kept else draft.frames
-        draft = Draft(draft.purpose, event.at, response_id, size, said, reasoned, all_kept)
+        heard = draft.heard + (position or 1)
+        draft = Draft(
+            draft.purpose,
+            event.at,
+            response_id,
+            size,
+            said,
+            reasoned,
+            all_kept,
+            draft.began_at,
+            heard,
+            in_commentary,
+            stray,
+        )
     return evolve(state, seq=event.seq, at=event.at, draft=draft, inbound=inbound)
 
 
-def _signals(
-    frame: str, reader: Reader, draft: Draft | None, updates: list[Update]
-) -> Sequence[Signal]:
+def _signals(frame: str, reader: Reader, draft: Draft | None) -> Sequence[Signal]:
     try:
         return reader.read(frame)
     except MALFORMED as error:
-        updates.append(OtherFrame(frame, malformed=True))
         hole = Errored({"message": f"a part of the response was unreadable: {error}"})
-        return (hole,) if draft and reader.essential.search(frame) else ()
+        is_hole = draft and reader.essential.search(frame)
+        return (Mark.MALFORMED, hole) if is_hole else (Mark.MALFORMED,)
 
 
 def _milestone(state: State, signal: Signal, response_id: str | None) -> Inbound | None:

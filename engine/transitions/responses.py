@@ -13,7 +13,7 @@ from turnfold.engine.events import (
 )
 from turnfold.engine.history.items import History
 from turnfold.engine.history.references import resolved
-from turnfold.engine.state import Draft, Inbound, Search, State
+from turnfold.engine.state import Draft, Inbound, Purpose, Search, State
 from turnfold.engine.transitions.conversation import (
     detached,
     opened,
@@ -40,7 +40,8 @@ def on_request_sent(state: State, event: RequestSent) -> State:
         state = revise(state, request_fields=last | resolved(changed, state.settings.held))
     if event.warm_up:
         state = revise(state, warm_up_wanted=False)
-    draft = Draft("warm_up" if event.warm_up else "probe" if event.probe else "answer", event.at)
+    purpose: Purpose = "warm_up" if event.warm_up else "probe" if event.probe else "answer"
+    draft = Draft(purpose, event.at, began_at=event.at)
     return evolve(state, draft=draft, inbound=None)
 
 
@@ -97,7 +98,8 @@ def on_response_accepted(state: State, event: ResponseAccepted) -> State:
     connection = state.connection.renewed()
     if connection.route == "http":
         connection = connection.served(state.at)
-    successor = Draft("successor", state.at) if conversation.steered and not event.calls else None
+    goes_on = conversation.steered and not event.calls
+    successor = Draft("successor", state.at, began_at=state.at) if goes_on else None
     state = evolve(
         state,
         connection=connection,

@@ -10,7 +10,7 @@ from turnfold import testing
 from turnfold.engine.settings import DialectName, Route
 from turnfold.testing import Call, Fault, HandshakeFault, Step
 from turnfold.testing.dialects import APIS
-from turnfold.testing.faults import Mark
+from turnfold.testing.faults import ErrorShape, Mark
 from turnfold.testing.server.steering import SteeringMode
 from turnfold.testing.value import Value
 
@@ -118,6 +118,22 @@ def network_faults() -> st.SearchStrategy[Fault]:
         testing.Error("insufficient_quota"),
         testing.Error("invalid_encrypted_content"),
         testing.Error("invalid_prompt"),
+        testing.Error("never_heard_of", status=None),
+        testing.PlainJson(),
+        testing.Tokens(cache_write=7, reasoning=9, reasoning_apart=True),
+        testing.KeepAlive(seconds=400, every=100),
+        testing.KeepAlive("text", every=250, events=True),
+        testing.Endless(every=250),
+        *map(testing.Omit, ("[DONE]", "message_stop")),
+        *map(testing.EndWith, ("abort", "content_filter", "novel", None)),
+        testing.Repeat("frames"),
+        testing.Repeat("whole"),
+        testing.Repeat("item"),
+        testing.Repeat("cumulative"),
+        *(
+            testing.Error(None, status=503, shape=shape, at="text")
+            for shape in get_args(ErrorShape)
+        ),
     ]
     for at in get_args(Mark):
         faults += [testing.Drop(at, code=code) for code in (None, 1000, 1008, 1012)]
@@ -138,11 +154,13 @@ def model_steps(calls: Sequence[Call]) -> st.SearchStrategy[Step]:
     if not calls:
         return words
     call = st.sampled_from(calls)
+    commentary = st.just(testing.Say("One moment.", phase="commentary"))
     return st.one_of(
         call,
         words,
         st.lists(call, min_size=2, max_size=3).map(lambda parts: testing.Answer(*parts)),
         st.builds(testing.Answer, words, call),
+        st.builds(testing.Answer, commentary, call | words),
         st.builds(testing.Incomplete, call, call | words, cut=st.booleans()),
         st.sampled_from(
             [

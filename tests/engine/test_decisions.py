@@ -30,7 +30,9 @@ def test_an_old_socket_is_replaced_before_a_request_and_not_during_one():
 
 
 def test_limits_can_be_switched_off():
-    play = Play(connect_timeout=None, idle_timeout=None, rotate_after=None).say()
+    play = Play(
+        connect_timeout=None, idle_timeout=None, response_timeout=None, rotate_after=None
+    ).say()
     assert play.wake is play.open().wake is None
     assert play.hear(completed("r1", HI)).say(at=1e6).kinds == ["RequestSent"]
 

@@ -28,7 +28,6 @@ async def run_until_killed(host, prompt, with_tool):
     return ended.stdout.decode()
 
 
-@pytest.mark.fails_on("litellm-chat", reason='we take an error with the code "500" for final')
 async def test_the_server_is_killed_in_mid_answer(host):
     # Behind LiteLLM, it is the model's server that dies, and the proxy that must say so.
     victim = "llama.cpp" if host.server == "litellm" else host.server

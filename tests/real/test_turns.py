@@ -68,19 +68,11 @@ async def test_structured_output(host):
         assert isinstance((await session.send("Is it ripe? Answer in JSON.")).output, Verdict)
 
 
-@pytest.mark.fails_on(
-    *LLAMA_RESPONSES,
-    "ollama-responses",
-    reason="we believe `completed`, although output_tokens has reached the limit",
-)
 async def test_an_answer_at_the_token_limit_is_incomplete(host):
     async with host.open(4) as session:
         assert (await session.send(STORY)).status == "incomplete"
 
 
-@pytest.mark.fails_on(
-    *LLAMA_RESPONSES, reason="we take the cut call for a mistake, and ask again until max_steps"
-)
 async def test_a_call_that_the_token_limit_cuts_does_not_run(host):
     count, ran = counter()
     async with host.open(20, tools=[count]) as session:

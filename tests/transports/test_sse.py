@@ -69,6 +69,17 @@ async def test_an_events_name_is_kept_where_its_data_lacks_it(serve, talk, name,
     assert await talk(server.url("http")) == ([frame or data], Close(1000))
 
 
+@pytest.mark.parametrize("size", [1, 2, 5, 1000])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+async def test_an_error_line_is_an_error_however_it_is_cut(serve, talk, size, newline):
+    body = 'error: {"code":500}\n\ndata: error: not one\n\nevent: message\ndata: 2\n\nerror:No\n'
+    server = serve(answering(body.replace("\n", newline), size=size))
+    first, last = (
+        '{"type":"error","error":' + error + "}" for error in ('{"code":500}', '{"message":"No"}')
+    )
+    assert await talk(server.url("http")) == ([first, "error: not one", "2", last], Close(1000))
+
+
 async def test_a_comment_is_an_empty_batch(serve):
     heard = threading.Semaphore(0)
 

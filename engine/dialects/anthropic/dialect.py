@@ -57,7 +57,9 @@ class Anthropic(Dialect):
     hints = ("thinking", "image", "document", "mcp_tool_use")
 
     read = staticmethod(frames.read)
+    is_last = staticmethod(frames.is_last)
     assemble = staticmethod(frames.assemble)
+    without_repeats = staticmethod(frames.without_repeats)
 
     def default_fields(self, settings: Settings, route: Route, waived: Collection[str]) -> Item:
         functions = [

@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Literal
 
+from turnfold.engine.dialects.anthropic.pairing import describe
+from turnfold.engine.dialects.endings import failure_in, outcome
+from turnfold.engine.dialects.errors import error_in
+from turnfold.engine.dialects.repeats import distinct, joined_arguments
 from turnfold.engine.dialects.signals import (
     Assembled,
     Begun,
     Ended,
-    Errored,
     Mark,
     Signal,
     count,
@@ -18,23 +20,19 @@ from turnfold.engine.dialects.signals import (
 )
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
-from turnfold.engine.results import Response, Usage
+from turnfold.engine.results import Response, ToolCall, Usage
 from turnfold.engine.updates import ReasoningDelta
 
-_STATUS: dict[str | None, Literal["completed", "incomplete", "continued"]] = {
-    "max_tokens": "incomplete",
-    "model_context_window_exceeded": "incomplete",
-    "refusal": "incomplete",
-    "pause_turn": "continued",
-}
+_PAUSES = ("pause_turn", "compaction")
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 
 
 def read(frame: str) -> Sequence[Signal]:
-    """Says what one event means."""
+    """Says what one event means, or a plain JSON answer."""
     if frame == "[DONE]":
         return ()
     event = parse(frame)
-    match event["type"]:
+    match event.get("type") if isinstance(event, dict) else None:
         case "content_block_delta" | "content_block_start":
             piece = event.get("delta") or event["content_block"]
             if piece.get("text"):
@@ -45,58 +43,95 @@ def read(frame: str) -> Sequence[Signal]:
         case "message_start":
             return (Mark.KEEP, Begun(expect(event["message"].get("id", ""), str)))
         case "message_delta":
-            return (Mark.KEEP,)
+            return (failure_in(_news(event).get("stop_reason")) or Mark.KEEP,)
         case "message_stop":
             return (Ended(None, event),)
-        case "error":
-            return (Errored(event),)
+        case "message" if isinstance(event.get("content"), list):
+            failure = failure_in(event.get("stop_reason"))
+            return (failure,) if failure else (Mark.KEEP, Ended(None, {}))
         case "content_block_stop" | "ping":
             return ()
+    if error := error_in(event):
+        return (error,)
+    expect(event["type"], str)
     return (Mark.UNKNOWN,)
+
+
+def is_last(event: Item) -> bool:
+    """Says whether an event has the ending word."""
+    return event["type"] == "message_delta" and bool(_news(event).get("stop_reason"))
 
 
 def assemble(kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
     """Joins the blocks into one assistant message."""
     message: Item = {}
     usage: Item = {}
-    starts: dict[int, Item] = {}
-    deltas: defaultdict[int, list[Item]] = defaultdict(list)
+    starts: list[tuple[int, Item, list[Item]]] = []
+    deltas: dict[int, list[Item]] = {}
     for event in kept:
         if event["type"] == "content_block_delta":
+            if event["index"] not in deltas:
+                raise ValueError("a block's deltas came without its start")
             deltas[event["index"]].append(event["delta"])
-        elif event["type"] == "content_block_start":
-            starts[event["index"]] = event["content_block"]
+        elif event["type"] == "content_block_start":  # some hosts use an index again
+            deltas[event["index"]] = []
+            starts.append((event["index"], event["content_block"], deltas[event["index"]]))
         else:
-            message.update(event.get("message") or event.get("delta") or {})
-            counts = event.get("message", event).get("usage") or {}
-            usage.update({name: value for name, value in counts.items() if value is not None})
-    if deltas.keys() - starts.keys():
-        raise ValueError("a block's deltas came without its start")
-    blocks = [*(message.get("content") or ())]
-    blocks += [_joined(starts[index], deltas[index]) for index in sorted(starts)]
-    stop = message.get("stop_reason")
-    status = _STATUS.get(stop, "completed")
-    cut_in = blocks[-1]["type"] if status == "incomplete" and blocks else None
-    if cut_in in ("server_tool_use", "mcp_tool_use"):
+            message.update(_given(_news(event)))
+            usage.update(_given(event.get("message", event).get("usage") or {}))
+    starts.sort(key=lambda start: start[0])
+    blocks = [*message.get("content", ()), *(_joined(block, more) for _, block, more in starts)]
+    stop = word(message.get("stop_reason"))
+    status, reason = outcome(None if stop in _PAUSES else stop)
+    only_begun = not stop and starts and not (starts[-1][2] or starts[-1][1].get("input"))
+    cut_in = blocks[-1]["type"] if blocks and (reason or only_begun) else None
+    if cut_in in _SERVER_CALLS:
         blocks.pop()  # only the server could answer it, and it will not
-    cached = count(usage, "cache_read_input_tokens")
     summary = Response(
         expect(message.get("id", ""), str),
-        status,
+        "continued" if stop in _PAUSES else status,
         "".join(block["text"] for block in blocks if block["type"] == "text"),
-        stop if status == "incomplete" else None,
-        Usage(
-            count(usage, "input_tokens") + count(usage, "cache_creation_input_tokens") + cached,
-            count(usage, "output_tokens"),
-            cached,
-            count(usage, "output_tokens_details", "thinking_tokens"),
-            count(usage, "cache_creation_input_tokens"),
-        ),
+        reason,
+        _billed(usage),
         word(message.get("model")),
     )
     items, container = [{"role": "assistant", "content": blocks}], message.get("container")
     carried = {"container": container["id"]} if container and "id" in container else None
-    return Assembled(summary, items, int(cut_in == "tool_use"), carried=carried)
+    return Assembled(summary, items, int(cut_in == "tool_use"), carried, has_ending=bool(stop))
+
+
+def without_repeats(items: list[Item]) -> list[Item]:
+    """Returns the message with each of its calls once."""
+    return [{**message, "content": distinct(message["content"], _call_in)} for message in items]
+
+
+def _call_in(block: Item) -> ToolCall | None:
+    return describe(block, word(block.get("id")) or "") if block["type"] == "tool_use" else None
+
+
+def _news(event: Item) -> Item:
+    """Returns what an event says of the message as a whole."""
+    if event["type"] == "message":
+        return event
+    return event.get("message") or event.get("delta") or {}
+
+
+def _given(fields: Item) -> Item:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _billed(usage: Item) -> Usage:
+    """Reads usage. Its own counts leave out some iterations, such as a compaction."""
+    iterations = usage.get("iterations")
+
+    def total(name: str) -> int:
+        each = iterations if isinstance(iterations, list) else ()
+        return max(count(usage, name), sum(count(iteration, name) for iteration in each))
+
+    cached, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
+    reasoning = count(usage, "output_tokens_details", "thinking_tokens")
+    given = total("input_tokens") + cached + written
+    return Usage(given, total("output_tokens"), cached, reasoning, written)
 
 
 def _joined(block: Item, deltas: list[Item]) -> Item:
@@ -108,7 +143,7 @@ def _joined(block: Item, deltas: list[Item]) -> Item:
         for name, piece in delta.items():
             if name != "type" and isinstance(piece, str):
                 pieces[name].append(piece)
-    if arguments := "".join(pieces.pop("partial_json", ())):
+    if arguments := joined_arguments([*filter(None, pieces.pop("partial_json", ()))]):
         block["input"] = arguments  # if it is not whole, pairing mends it
         with suppress(ValueError):
             block["input"] = parse(arguments)

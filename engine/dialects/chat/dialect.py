@@ -30,6 +30,10 @@ class Chat(Dialect):
     }
 
     essential = re.compile('"choices"')
+    error_codes: ClassVar[Mapping[Remedy, str]] = {
+        # Groq blames the request when the model has written badly. It may do better next time.
+        "back_off": "tool_use_failed|output_parse_failed|json_validate_failed",
+    }
     error_phrases: ClassVar[Mapping[Remedy, str]] = {
         "repair": "did not have response messages|must be a response to a prece"
         "|Unexpected role .user. after role",
@@ -41,7 +45,9 @@ class Chat(Dialect):
     hints = ("function", "image_url", "file")
 
     read = staticmethod(frames.read)
+    is_last = staticmethod(frames.is_last)
     assemble = staticmethod(frames.assemble)
+    without_repeats = staticmethod(frames.without_repeats)
 
     def default_fields(self, settings: Settings, route: Route, waived: Collection[str]) -> Item:
         functions = [

@@ -3,16 +3,42 @@
 from collections import defaultdict
 from typing import Any
 
+from attrs import Factory, define
+
+from turnfold.engine.dialects.repeats import is_object, joined_arguments
 from turnfold.engine.history.items import Item
-from turnfold.engine.history.jsontext import parse, sendable
+from turnfold.engine.history.jsontext import sendable
+
+
+@define
+class _Call:
+    """One call, as far as it has come."""
+
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = Factory(list)
+    extra: Item = Factory(dict)
+    earlier_id: str = ""
+    """The id of the call before it at its index, which a host that repeats one may leave out."""
+
+    def is_over_at(self, call_id: Any, name: str, piece: str) -> bool:
+        """Says whether a fragment that has a name begins another call."""
+        if not self.name:
+            return False
+        if name != self.name or (call_id and self.id and call_id != self.id):
+            return True
+        if not piece.startswith("{") and (piece or call_id):
+            return False
+        closed = bool(self.pieces) and self.pieces[-1].rstrip()[-1:] in ("}", "")
+        return closed and is_object(joined_arguments(self.pieces))
 
 
 class Calls:
     """Joins fragments of calls. Clones omit `index`, hold it at 0, and repeat or blank ids."""
 
     def __init__(self) -> None:
-        self._calls: list[tuple[Item, list[str]]] = []
-        self._by_index: dict[Any, tuple[Item, list[str]]] = {}
+        self._calls: list[_Call] = []
+        self._by_index: dict[Any, _Call] = {}
 
     def add(self, fragment: Item) -> None:
         """Takes the next fragment."""
@@ -20,42 +46,29 @@ class Calls:
         index, name, piece = fragment.get("index"), function.get("name"), function.get("arguments")
         if not isinstance(piece, str):
             piece = "" if piece is None else sendable(piece)
-        current = self._calls[-1] if index is None and self._calls else self._by_index.get(index)
-        if current is None or (name and _starts_another(current, fragment.get("id"), name, piece)):
-            current = self._by_index[index] = ({"id": "", "type": "function", "name": ""}, [])
-            self._calls.append(current)
-        call, arguments = current
-        call["id"] = call["id"] or fragment.get("id") or ""
-        call["name"] = call["name"] or name or ""
+        call = self._calls[-1] if index is None and self._calls else self._by_index.get(index)
+        if call is None or (name and call.is_over_at(fragment.get("id"), name, piece)):
+            earlier_id = call.id or call.earlier_id if call and name == call.name else ""
+            call = self._by_index[index] = _Call(earlier_id=earlier_id)
+            self._calls.append(call)
+        call.id = call.id or fragment.get("id") or ""
+        call.name = call.name or name or ""
         if fragment.get("extra_content"):
-            call["extra_content"] = fragment["extra_content"]
+            call.extra["extra_content"] = fragment["extra_content"]
         if piece:
-            arguments.append(piece)
+            call.pieces.append(piece)
 
     def joined(self) -> list[Item]:
         """Returns the whole list, as a message holds it."""
         return [
             {
-                **{key: value for key, value in call.items() if key != "name"},
-                "function": {"name": call["name"], "arguments": "".join(arguments)},
+                "id": call.id or call.earlier_id,
+                "type": "function",
+                **call.extra,
+                "function": {"name": call.name, "arguments": joined_arguments(call.pieces)},
             }
-            for call, arguments in self._calls
+            for call in self._calls
         ]
-
-
-def _starts_another(current: tuple[Item, list[str]], call_id: Any, name: str, piece: str) -> bool:
-    call, arguments = current
-    if not call["name"]:
-        return False
-    if name != call["name"] or (call_id and call["id"] and call_id != call["id"]):
-        return True
-    if not piece.startswith("{") and (piece or call_id):
-        return False
-    try:
-        parse("".join(arguments))
-    except ValueError:
-        return False
-    return True
 
 
 class ReasoningDetails:

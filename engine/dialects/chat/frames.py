@@ -4,41 +4,52 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from turnfold.engine.dialects.chat.fragments import Calls, ReasoningDetails
+from turnfold.engine.dialects.chat.pairing import describe
+from turnfold.engine.dialects.endings import failure_in, outcome
+from turnfold.engine.dialects.errors import error_in
+from turnfold.engine.dialects.repeats import distinct
 from turnfold.engine.dialects.signals import (
     Assembled,
     Ended,
     Errored,
     Mark,
     Signal,
-    count,
+    billed,
     expect,
     word,
 )
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
-from turnfold.engine.results import Response, Usage
+from turnfold.engine.results import Response
 from turnfold.engine.updates import ReasoningDelta
-
-_STOPPED_EARLY = ("length", "content_filter", "model_length")
-_BROKE_OFF = ("error", "insufficient_system_resource")
 
 
 def read(frame: str) -> Sequence[Signal]:
-    """Says what one chunk means."""
+    """Says what one chunk means. A plain JSON answer reads as a chunk that holds it all."""
     if frame == "[DONE]":
         return (Ended(None, {}),)
     chunk = parse(frame)
+    if "choices" not in chunk:
+        if error := error_in(chunk):
+            return (error,)
+        if "usage" not in expect(chunk, dict) or chunk.keys() & {"type", "output"}:
+            return (Mark.UNKNOWN,)
     if chunk.get("error"):
         return (Errored(chunk),)
-    if "choices" not in chunk and "usage" not in chunk:
-        return (Mark.UNKNOWN,)
     choice = _first_choice(chunk)
-    if choice.get("finish_reason") in _BROKE_OFF:
-        return (Errored({"message": "the model broke off", **choice}),)
+    ending = "error" if choice.get("error") else choice.get("finish_reason")
+    if ending and (failure := failure_in(ending, choice.get("error"))):
+        return (failure,)
     signals: list[Signal] = [Mark.KEEP]
     for name, piece in _pieces(_delta(choice)):
         signals.append(piece if name in ("content", "refusal") else ReasoningDelta(piece))
     return signals
+
+
+def is_last(chunk: Item) -> bool:
+    """Says whether a chunk has the ending word, or the whole message."""
+    choice = _first_choice(chunk)
+    return bool(choice.get("finish_reason") or ("message" in choice and "delta" not in choice))
 
 
 def assemble(kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
@@ -51,10 +62,12 @@ def assemble(kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
         choice = _first_choice(chunk)
         delta = _delta(choice)
         response_id = chunk.get("id") or response_id
-        model = word(chunk.get("model")) or model
+        model = chunk.get("model") or model
         finish = choice.get("finish_reason") or finish
         usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or usage
         extra.update(delta.get("extra_content") or {})
+        if delta.get("reasoning_content") == "":  # DeepSeek wants it back even so
+            texts.setdefault("reasoning_content", [])
         for name, piece in _pieces(delta):
             texts[name].append(piece)
         for fragment in delta.get("tool_calls") or ():
@@ -63,32 +76,43 @@ def assemble(kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
             details.add(fragment)
     if chunk is None:
         raise ValueError("no chat chunk came before [DONE]; is this a Chat Completions URL?")
-    texts.pop("thinking", None)  # no message has a field to replay it in
     fields = {name: "".join(pieces) for name, pieces in texts.items()}
     lists = {"tool_calls": calls.joined(), "reasoning_details": details.joined()}
-    text = fields.get("content", "") + fields.get("refusal", "")
+    text, thought = (
+        fields.get("content", "") + fields.get("refusal", ""),
+        fields.pop("thinking", ""),
+    )
     message = {
         "role": "assistant",
         **fields,
-        "content": text or None,
+        "content": _content(text, thought if text or lists["tool_calls"] else ""),
         **{name: value for name, value in {**lists, "extra_content": extra}.items() if value},
     }
-    incomplete = finish in _STOPPED_EARLY
+    status, reason = outcome(finish and str(finish))
     summary = Response(
         expect(response_id, str),
-        "incomplete" if incomplete else "completed",
+        status,
         text,
-        finish if incomplete else "refusal" if "refusal" in fields else None,
-        Usage(
-            count(usage, "prompt_tokens"),
-            count(usage, "completion_tokens"),
-            count(usage, "prompt_tokens_details", "cached_tokens"),
-            count(usage, "completion_tokens_details", "reasoning_tokens"),
-            count(usage, "prompt_tokens_details", "cache_write_tokens"),
-        ),
-        model,
+        reason or ("refusal" if "refusal" in fields else None),
+        billed(usage, "prompt_tokens", "completion_tokens"),
+        word(model),
     )
-    return Assembled(summary, [message], cut_calls=int(incomplete))
+    return Assembled(summary, [message], int(status == "incomplete"), has_ending=bool(finish))
+
+
+def without_repeats(items: list[Item]) -> list[Item]:
+    """Returns the message with each of its calls once."""
+    [message] = items
+    calls = distinct(message.get("tool_calls", []), lambda call: describe(call, str(call["id"])))
+    return [{**message, "tool_calls": calls}] if calls else items
+
+
+def _content(text: str, thought: str) -> str | list[Item] | None:
+    """Returns a message's content. Mistral takes its thinking back as a block before the text."""
+    if not thought:
+        return text or None
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": thought}]}
+    return [thinking, {"type": "text", "text": text}] if text else [thinking]
 
 
 def _first_choice(chunk: Item) -> Item:

@@ -74,6 +74,7 @@ class Responses(Dialect):
 
     essential = re.compile(r'"response\.(completed|incomplete|failed|done|output_item\.done)"')
     echoed_fields = ("instructions", "tools", "format")
+    unreported_limit = "max_output_tokens"
     error_codes: ClassVar[Mapping[Remedy, str]] = {
         "give_up": "insufficient_quota|billing_.*|credit_balance_exhausted|.*_spend_limit_exceeded"
         "|organization_usage_limit_exceeded|usage_limit_reached|context_length_exceeded",
@@ -98,6 +99,7 @@ class Responses(Dialect):
 
     read = staticmethod(frames.read)
     assemble = staticmethod(frames.assemble)
+    without_repeats = staticmethod(frames.without_repeats)
 
     def default_fields(self, settings: Settings, route: Route, waived: Collection[str]) -> Item:
         functions = [

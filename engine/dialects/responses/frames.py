@@ -1,9 +1,13 @@
 """Reads the frames of the Responses API."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
-from attrs import evolve
-
+from turnfold.engine.dialects.endings import failure_in, outcome
+from turnfold.engine.dialects.errors import error_in
+from turnfold.engine.dialects.repeats import distinct
+from turnfold.engine.dialects.responses.items import OUTPUT_OF, id_field
+from turnfold.engine.dialects.responses.pairing import describe
 from turnfold.engine.dialects.signals import (
     Assembled,
     Begun,
@@ -11,18 +15,24 @@ from turnfold.engine.dialects.signals import (
     Errored,
     Mark,
     Signal,
-    count,
+    billed,
     expect,
     word,
 )
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
-from turnfold.engine.results import Response, Usage
+from turnfold.engine.results import Response, ToolCall
 from turnfold.engine.updates import ReasoningDelta
 
 _TEXT = frozenset({"response.output_text.delta", "response.refusal.delta"})
 _REASONING = frozenset({"response.reasoning_text.delta", "response.reasoning_summary_text.delta"})
-_ENDINGS = frozenset({"response.completed", "response.incomplete", "response.done"})
+_ENDINGS = {
+    "response.completed": "completed",
+    "response.incomplete": "incomplete",
+    "response.failed": "failed",
+    "response.cancelled": "cancelled",
+    "response.done": None,
+}
 _MARKS: dict[str, tuple[Mark, ...]] = {
     "response.output_item.done": (Mark.KEEP,),
     "response.steer.accepted": (Mark.STEER_ACCEPTED,),
@@ -30,7 +40,6 @@ _MARKS: dict[str, tuple[Mark, ...]] = {
     # These say nothing that the finished items do not.
     "response.queued": (),
     "response.in_progress": (),
-    "response.output_item.added": (),
     "response.content_part.added": (),
     "response.content_part.done": (),
     "response.output_text.done": (),
@@ -47,11 +56,11 @@ _MARKS: dict[str, tuple[Mark, ...]] = {
 
 
 def read(frame: str) -> Sequence[Signal]:
-    """Says what one frame means."""
+    """Says what one frame means, or a plain JSON answer."""
     if frame == "[DONE]":
         return ()
     event = parse(frame)
-    kind = event.get("type")
+    kind: Any = event.get("type") if isinstance(event, dict) else None
     if kind in _TEXT:
         return (expect(event["delta"], str),)
     if kind in _REASONING:
@@ -60,15 +69,17 @@ def read(frame: str) -> Sequence[Signal]:
         return marks
     if kind == "response.created":
         return (Begun(expect(event["response"]["id"], str)),)
-    if kind in _ENDINGS or kind == "response.failed":
-        response = event.get("response")
-        if not isinstance(response, dict):
-            return (Errored(event),)
-        if kind == "response.failed" or response.get("status") in ("failed", "cancelled"):
-            return (Errored({"error": response.get("error")}),)
-        return (Ended(response.get("id"), event, may_repeat=kind == "response.done"),)
-    if kind in ("error", "response.error") or (kind is None and event.get("error")):
-        return (Errored(event),)
+    if kind == "response.output_item.added":
+        item = event.get("item") or {}
+        if item.get("type") != "message":
+            return ()
+        return (Mark.COMMENTARY if _is_commentary(item) else Mark.ANSWER,)
+    if kind in _ENDINGS:
+        return (_last(event),)
+    if kind is None and isinstance(event, dict) and isinstance(event.get("output"), list):
+        return (_last({"type": "response.done", "response": event}),)
+    if error := error_in(event):
+        return (error,)
     expect(kind, str)
     return (Mark.UNKNOWN,)
 
@@ -76,39 +87,65 @@ def read(frame: str) -> Sequence[Signal]:
 def assemble(kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
     """Takes the last frame's output, or the streamed items from hosts that leave it empty."""
     response = last["response"]
-    items = response.get("output") or _streamed_items(kept)
-    parts = [
-        part
-        for item in items
-        if item.get("type", "message") == "message"
-        for part in _parts(item.get("content"))
-    ]
-    incomplete = last["type"] == "response.incomplete" or response.get("status") == "incomplete"
-    reason = (response.get("incomplete_details") or {}).get("reason")
-    if any(part.get("type") == "refusal" for part in parts):
-        reason = reason or "refusal"
-    usage = response.get("usage")
-    summary = Response(
-        expect(response.get("id") or "", str),
-        "incomplete" if incomplete else "completed",
-        "".join(part.get("text") or part.get("refusal") or "" for part in parts),
-        reason and expect(reason, str),
-        Usage(
-            count(usage, "input_tokens"),
-            count(usage, "output_tokens"),
-            count(usage, "input_tokens_details", "cached_tokens"),
-            count(usage, "output_tokens_details", "reasoning_tokens"),
-            count(usage, "input_tokens_details", "cache_write_tokens"),
-        ),
-        word(response.get("model")),
-    )
-    cut = [_is_cut(item, items, incomplete) for item in items if "call_id" in item]
-    if streamed and not summary.text:  # some hosts leave the streamed text out of their items
-        first_call = next((n for n, item in enumerate(items) if "call_id" in item), len(items))
+    items = expect(response.get("output") or _streamed_items(kept), list)
+    first_call = next((n for n, item in enumerate(items) if "call_id" in item), len(items))
+    makes_calls = first_call < len(items)
+    if streamed and not _text(_parts(items)):  # some hosts leave it out of their items
         message = {"role": "assistant", "content": streamed}
         items = [*items[:first_call], message, *items[first_call:]]
-        summary = evolve(summary, text=streamed)
-    return Assembled(summary, expect(items, list), len(cut) - [*cut, True].index(True))
+    parts = _parts(item for item in items if not _is_commentary(item))
+    if not parts and makes_calls:  # as in any dialect, such a response's text introduces its calls
+        parts = _parts(items)
+    ending = _ending(last)
+    status, reason = outcome(ending)
+    if reason == "incomplete":
+        reason = word((response.get("incomplete_details") or {}).get("reason"))
+    if any(part.get("type") == "refusal" for part in parts):
+        reason = reason or "refusal"
+    summary = Response(
+        expect(response.get("id") or "", str),
+        status,
+        _text(parts),
+        reason,
+        billed(response.get("usage"), "input_tokens", "output_tokens"),
+        word(response.get("model")),
+    )
+    cut = [_is_cut(item, items, status == "incomplete") for item in items if "call_id" in item]
+    return Assembled(summary, items, len(cut) - [*cut, True].index(True), has_ending=bool(ending))
+
+
+def without_repeats(items: list[Item]) -> list[Item]:
+    """Returns the items with each call once."""
+    return distinct(items, _call_in)
+
+
+def _call_in(item: Item) -> ToolCall | None:
+    kind = str(item.get("type"))
+    return describe(item, word(item.get(id_field(kind))) or "") if kind in OUTPUT_OF else None
+
+
+def _last(event: Item) -> Ended | Errored:
+    """Says what the frame that ends a response means."""
+    response = event.get("response")
+    if not isinstance(response, dict):
+        return Errored(event)
+    error = response.get("error")
+    if error and (not isinstance(error, dict) or any(error.values())):
+        return Errored({"error": error})
+    ended = Ended(response.get("id"), event, may_repeat=event["type"] == "response.done")
+    return failure_in(_ending(event)) or ended
+
+
+def _ending(event: Item) -> str | None:
+    """Returns the ending word. The frame's type and its status each have one: the worse wins."""
+    by_type, status = _ENDINGS[event["type"]], word(event["response"].get("status"))
+    if by_type in ("completed", None) or failure_in(status):
+        return status or by_type
+    return by_type
+
+
+def _is_commentary(item: Item) -> bool:
+    return word(item.get("phase")) not in (None, "final_answer")
 
 
 def _streamed_items(kept: Iterable[Item]) -> list[Item]:
@@ -116,8 +153,18 @@ def _streamed_items(kept: Iterable[Item]) -> list[Item]:
     return [by_index[index] for index in sorted(by_index)]
 
 
-def _parts(content: list[Item] | str | None) -> list[Item]:
-    return [{"text": content}] if isinstance(content, str) else content or []
+def _parts(items: Iterable[Item]) -> list[Item]:
+    """Returns the content parts of the messages among `items`."""
+    contents = (item.get("content") for item in items if item.get("type", "message") == "message")
+    return [
+        part
+        for content in contents
+        for part in ([{"text": content}] if isinstance(content, str) else content or ())
+    ]
+
+
+def _text(parts: Iterable[Item]) -> str:
+    return "".join(part.get("text") or part.get("refusal") or "" for part in parts)
 
 
 def _is_cut(call: Item, items: list[Item], incomplete: bool) -> bool:

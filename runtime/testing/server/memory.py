@@ -103,6 +103,8 @@ class _MemoryLink:
                 self._frames.append(text)
             elif field == "data":
                 self._frames.append(frame_of(event or "message", text))
+            elif field == "error":
+                self._frames.append(frame_of(field, text))
         match self.responder.ending:
             case Refuse(status=200, body=body) if body.startswith(("{", "[")):
                 self._frames.append(body)

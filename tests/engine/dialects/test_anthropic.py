@@ -115,6 +115,8 @@ def test_arguments_that_are_empty_or_not_whole(partial, given):
         ("end_turn", "completed", None),
         ("pause_turn", "continued", None),
         ("max_tokens", "incomplete", "max_tokens"),
+        ("compaction", "continued", None),
+        ("novel", "incomplete", "novel"),
         ("refusal", "incomplete", "refusal"),
     ],
 )
@@ -134,6 +136,18 @@ def test_stop_reasons(reason, status, said):
 def test_an_early_stop_cuts_only_the_last_block(last, cut, kept):
     frames = [start(0, USE), start(1, TEXT), start(2, last), stop("max_tokens")]
     assert (assemble(DIALECT, *frames).cut_calls, len(blocks(*frames))) == (cut, kept)
+
+
+def test_usage_includes_every_iteration():
+    summary = {"type": "compaction", "input_tokens": 900, "output_tokens": 40}
+    own = {"input_tokens": 5, "output_tokens": 2, "cache_creation_input_tokens": 30}
+    ending = stop("end_turn", **own, iterations=[summary, {"type": "message", **own}])
+    assert assemble(DIALECT, ending).response.usage == Usage(935, 42, cache_write_tokens=30)
+
+
+def test_with_no_stop_reason_a_call_that_had_only_begun_is_cut():
+    assert assemble(DIALECT, start(0, USE)).cut_calls == 1
+    assert assemble(DIALECT, start(0, USE), more(0, "input_json", partial_json="")).cut_calls == 0
 
 
 def test_a_block_without_its_start_is_unreadable():

@@ -60,7 +60,7 @@ def test_endings_and_errors():
     assert read(DIALECT, {"object": "ping"}) == [Mark.UNKNOWN]
     assert read(DIALECT, {"error": "No."}) == [Errored({"error": "No."})]
     choice = {"finish_reason": "error"}
-    broke_off = Errored({"message": "the model broke off", **choice})
+    broke_off = Errored({"message": "the server broke off the response: error", "error": None})
     assert read(DIALECT, {"choices": [choice]}) == [broke_off]
 
 
@@ -94,7 +94,15 @@ def test_deltas_join_into_one_message():
 def test_the_habits_of_clones():
     groq = chunk() | {"x_groq": {"usage": {"prompt_tokens": 9}}}
     assert assemble(DIALECT, groq).response == Response("", "completed", "", usage=Usage(9))
-    assert message(chunk(content=THINKING)) == {"role": "assistant", "content": "AB"}
+
+
+def test_reasoning_that_must_go_back_is_kept():
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}
+    assert message(chunk(content=THINKING))["content"] == [thinking, {"type": "text", "text": "AB"}]
+    calling = chunk(tool_calls=[fragment(0, "a", "f", "{}")])
+    assert message(chunk(content=THINKING[:1]), calling)["content"] == [thinking]
+    assert message(chunk(reasoning_content=""), calling)["reasoning_content"] == ""
+    assert "reasoning_content" not in message(chunk(reasoning_content=None), calling)
 
 
 @pytest.mark.parametrize("finish", ["length", "content_filter"])
@@ -148,6 +156,19 @@ CALLS = {
     "name on every fragment": ([(0, "a", "f", "{}"), (0, "", "f", " ")], [("a", "f", "{} ")]),
     "a late name": ([(0, "a"), (0, None, "f", "{}")], [("a", "f", "{}")]),
     "a late id": ([(0, None, "f"), (0, "a", "f", "{}")], [("a", "f", "{}")]),
+    "cumulative": (
+        [(0, "a", "f", piece) for piece in ('{"a', '{"a":{}', '{"a":{}}')],
+        [("a", "f", '{"a":{}}')],
+    ),
+    "fragments, then all of them": (
+        [(0, "a", "f", '{"a"'), (0, None, None, ": 1}"), (0, None, None, '{"a":1}')],
+        [("a", "f", '{"a": 1}')],
+    ),
+    "different arguments stay unreadable": (
+        [(0, "a", "f", '{"a":1}'), (0, None, None, '{"a":2}')],
+        [("a", "f", '{"a":1}{"a":2}')],
+    ),
+    "a repeat without its id": ([(0, "a", "f", "{}"), (0, "", "f", "{}")], [("a", "f", "{}")] * 2),
     "no name": ([(0, "a")], [("a", "", "")]),
     "arguments as an object": ([(0, "a", "f", {"n": 1})], [("a", "f", '{"n":1}')]),
 }
@@ -157,6 +178,22 @@ CALLS = {
 def test_fragments_join_into_calls(fragments, calls):
     joined = message(*(chunk(tool_calls=[fragment(*each)]) for each in fragments))["tool_calls"]
     assert [(each["id"], *each["function"].values()) for each in joined] == calls
+
+
+@pytest.mark.parametrize(
+    ("calls", "kept"),
+    [
+        ([("a", "f", '{"x":1,"y":2}'), ("a", "f", '{"y": 2, "x": 1}')], [0]),
+        ([("a", "f", ""), ("a", "f", '{"x":1}')], [1]),
+        ([("a", "f", "{}"), ("b", "f", "{}"), ("a", "g", "{}"), ("a", "f", "{}")], [0, 1, 2]),
+        ([("a", "f", '{"x":1}'), ("a", "f", '{"x":true}')], [0, 1]),
+        ([("", "f", "{}")] * 2, [0, 1]),
+    ],
+)
+def test_the_same_id_name_and_arguments_are_one_call(calls, kept):
+    given = message(chunk(tool_calls=[fragment(n, *call) for n, call in enumerate(calls)]))
+    [once] = DIALECT.without_repeats([given])
+    assert once["tool_calls"] == [given["tool_calls"][n] for n in kept]
 
 
 def test_reasoning_blocks_keep_their_signatures():

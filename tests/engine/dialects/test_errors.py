@@ -3,7 +3,7 @@ from attrs import evolve
 
 from turnfold.engine import Close
 from turnfold.engine.dialects.errors import close_details, error_details
-from turnfold.engine.policy.remedies import refuses_socket, remedy_for
+from turnfold.engine.policy.remedies import is_rejection, refuses_socket, remedy_for
 from turnfold.engine.results import Failure
 
 FIELDS = {"message": "No.", "code": "c", "param": "p"}
@@ -26,6 +26,11 @@ NOON = 1_000_000_000  # Sun, 09 Sep 2001 01:46:40 GMT
         ({"error": {"code": 502, "message": "No."}}, Failure("No.", status=502)),
         ({"type": "t", **FIELDS}, evolve(READ, type="t")),
         ({"status": 400, "error": {"status": "INVALID", **FIELDS}}, evolve(READ, status=400)),
+        ({"error": {"code": "503", "message": "No."}}, Failure("No.", status=503)),
+        ({"error": {"code": 1301, "message": "No."}}, Failure("No.", code="1301")),
+        ({"error": {"status": "ABORTED", "message": "No."}}, Failure("No.", type="ABORTED")),
+        ({"errors": [FIELDS]}, READ),
+        ({"detail": "No."}, Failure("No.")),
         ({"error": "No."}, Failure("No.")),
         ({"status": True, "message": 5, "code": "", "param": []}, Failure(SILENT)),
         ({}, Failure(SILENT)),
@@ -50,6 +55,9 @@ def test_every_shape_of_error_is_read(frame, failure):
         ({"message": "Please try again in 1.25s."}, 1.25),
         ({"message": "Try Again In 20MS"}, 0.02),
         ({"message": "try again in 1h2m3s"}, 3723),
+        ({"message": "Please retry in 59.8s.", "details": [{"retryDelay": "59s"}]}, 59.8),
+        ({"error": {"details": [{"@type": "Help"}, {"retryDelay": "7s"}]}}, 7),
+        ({"message": "Retry after 20 milliseconds"}, 0.02),
         ({"message": "try again in 1.2.3s"}, None),
     ],
 )
@@ -114,7 +122,11 @@ def test_a_failure_prints_what_is_known():
         ("give_up", 429, "insufficient_quota billing_hard_limit_reached credit_balance_exhausted"),
         ("give_up", 429, "project_spend_limit_exceeded organization_usage_limit_exceeded"),
         ("give_up", 429, "usage_limit_reached context_length_exceeded"),
-        ("give_up", None, "invalid_api_key model_not_found not_a_server_error"),
+        ("give_up", None, "invalid_api_key model_not_found content_filter quota_exhausted"),
+        ("give_up", None, "BadRequestError INVALID_ARGUMENT mcp_server_not_found"),
+        ("give_up", 400, "not_a_server_error"),
+        ("back_off", None, "no_capacity too_many_requests ThrottlingException never_heard_of"),
+        ("back_off", 400, "tool_use_failed"),
         ("resend", 400, "previous_response_not_found"),
         ("rotate", 400, "websocket_connection_limit_reached websocket_stream_limit_reached"),
         ("drop_reasoning", 400, "invalid_encrypted_content"),
@@ -155,6 +167,23 @@ def test_an_error_without_a_code_is_known_by_its_words(message, remedy):
 )
 def test_the_status_decides_when_nothing_else_does(remedy, statuses):
     assert {remedy_for(Failure("No.", status=status)) for status in statuses} == {remedy}
+
+
+@pytest.mark.parametrize(
+    "message", ["API key not valid.", "Please pass a valid API key", "Incorrect API key provided"]
+)
+def test_a_bad_key_is_known_in_a_400(message):
+    body = f'[{{"error": {{"code": 400, "message": "{message}", "status": "INVALID_ARGUMENT"}}}}]'
+    failure = close_details(Close(status=400, body=body), 0)
+    assert (failure.message, remedy_for(failure)) == (message, "refresh_key")
+    assert not is_rejection(failure)
+    quoting = evolve(failure, message=f"This text in your request is not allowed: {message}")
+    assert is_rejection(quoting)
+
+
+def test_only_an_error_that_blames_nobody_may_be_the_historys_fault_after_its_retries():
+    assert is_rejection(Failure("No.", "retries", code="E_4711"))
+    assert not is_rejection(Failure("No.", "retries", code="no_capacity"))
 
 
 def test_the_providers_own_advice_outranks_the_tables():

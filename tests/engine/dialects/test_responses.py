@@ -24,6 +24,7 @@ PLAIN = {
     "input": [GO, GO],
 }
 FORMAT = {"type": "json_schema", "name": "output", "schema": SCHEMA, "strict": True}
+CANCELLED = "the server broke off the response: cancelled"
 WHY = {"code": "server_error"}
 
 
@@ -62,7 +63,7 @@ def test_the_users_fields_add_to_replace_or_remove_ours():
         (created(), [Begun("r1")]),
         ({"type": "response.failed", "response": {"error": WHY}}, [Errored({"error": WHY})]),
         (completed("r1", status="failed", error=WHY), [Errored({"error": WHY})]),
-        (completed("r1", status="cancelled"), [Errored({"error": None})]),
+        (completed("r1", status="cancelled"), [Errored({"message": CANCELLED, "error": None})]),
         ({"type": "response.web_search_call.searching", "error": WHY}, [Mark.UNKNOWN]),
         ({"type": "keepalive"}, []),
         ("[DONE]", []),

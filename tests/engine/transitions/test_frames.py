@@ -18,7 +18,7 @@ from support.play import (
 )
 from turnfold.engine import events
 from turnfold.engine.history.rope import Rope, Text
-from turnfold.engine.policy.responses import MAX_RESPONSE_SIZE
+from turnfold.engine.policy.responses import MAX_RESPONSE_FRAMES, MAX_RESPONSE_SIZE
 from turnfold.engine.state import Draft
 from turnfold.engine.updates import Discard, OtherFrame, ReasoningDelta, TextDelta
 
@@ -36,7 +36,7 @@ def test_the_draft_gathers_frames_however_they_are_batched():
     for frame in frames:
         apart.hear(frame, at=105)
     size, said, kept = len("".join(frames)), Text().plus("Hi"), Rope().plus(frames[3:4])
-    draft = Draft("answer", 105, "r1", size, said, True, kept)
+    draft = Draft("answer", 105, "r1", size, said, True, kept, began_at=100, heard=6)
     assert together.state.draft == apart.state.draft == draft
     assert together.told == [ReasoningDelta("Hm"), TextDelta("H"), TextDelta("i")]
     assert apart.hear(completed("r1")).history == [GO, HI]
@@ -104,6 +104,14 @@ def test_an_endless_response_fails_the_turn(excess, status):
     nearly = evolve(play.state.draft, size=MAX_RESPONSE_SIZE - len("{}") + excess)
     play.state = evolve(play.state, draft=nearly)
     assert play.hear("{}").turn.status == status
+
+
+@pytest.mark.parametrize("frames", [["1"], []], ids=["frame", "keep_alive"])
+def test_so_do_endless_short_frames(frames):
+    play = asked()
+    play.state = evolve(play.state, draft=evolve(play.state.draft, heard=MAX_RESPONSE_FRAMES - 1))
+    assert play.hear(*frames).turn.status == "running"
+    assert play.hear(*frames).turn.failure.code == "response_too_large"
 
 
 @pytest.mark.parametrize("frame", [completed("", call()), completed("r1", call(arguments="{"))])

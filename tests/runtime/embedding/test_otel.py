@@ -12,7 +12,17 @@ from turnfold import ProviderError, RetryPolicy, StoreError, TextDelta, open_ses
 from turnfold.engine import decode, events
 from turnfold.otel import SpanListener
 from turnfold.stores import MemoryStore
-from turnfold.testing import Answer, Call, Drop, Error, Refuse, Say, SimulatedProvider, Stall
+from turnfold.testing import (
+    Answer,
+    Call,
+    Drop,
+    Error,
+    Refuse,
+    Say,
+    SimulatedProvider,
+    Stall,
+    Tokens,
+)
 
 pytestmark = pytest.mark.anyio
 
@@ -222,3 +232,26 @@ async def test_a_turn_belongs_to_the_send_that_began_it(spans):
     inputs = (e for e in map(decode, store.read("s")) if isinstance(e, events.InputAdded))
     first = next(inputs).items[0]["content"]
     assert spans.named("invoke_agent")[0].parent == spans.named(first)[0].context
+
+
+async def test_an_attempt_names_the_model_that_answered_and_its_cache_writes(spans):
+    async with spans.session([Tokens(cache_write=5000), Say("Hi.")]) as session:
+        await session.send("Go")
+    [attempt] = spans.named("chat m")
+    assert attempt.attributes["gen_ai.request.stream"] is True
+    assert attempt.attributes["gen_ai.response.model"] == "m"
+    assert attempt.attributes["gen_ai.usage.cache_creation.input_tokens"] == 5000
+
+
+async def test_a_probe_is_no_error(spans):
+    def script(request):
+        if request.holds({"output": "poison"}):
+            return Error("invalid_prompt")
+        return Say("Oh.") if request.results else Call("echo", {"text": "poison"})
+
+    async with spans.session(script, tools=[echo]) as session:
+        await session.send("Go")
+    probes = [span.attributes for span in spans.all if "turnfold.probe" in span.attributes]
+    assert [probe["turnfold.probe"] for probe in probes] == ["accepted", "refused"]
+    assert not any("error.type" in probe for probe in probes)
+    assert ("chat m", "cancelled") not in spans.outcomes()

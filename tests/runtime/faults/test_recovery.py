@@ -57,6 +57,7 @@ RESENT = {
     "flat_error": (Error("rate_limit_exceeded", flat=True, status=None), SOCKET),
     "type_only": (Error(None, type="server_error", status=None), RESPONSES),
     "overloaded": (Error(None, type="overloaded_error", status=529, at="text"), ["anthropic"]),
+    "tool_use_failed": (Error("tool_use_failed", status=400, at="call"), ["chat"]),
     "error_mid_answer": (Error("server_error", at="call"), ROUTES),
     "error_then_close": (Error("rate_limit_exceeded", then=Drop(code=1000)), SOCKET),
     "error_then_silence": (Error("server_error", then=Stall()), SOCKET),

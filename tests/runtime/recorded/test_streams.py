@@ -9,13 +9,13 @@ from support.recordings import recordings
 from support.trials import Trial
 from turnfold import (
     CallFinished,
-    ProviderError,
     ReasoningDelta,
     ResponseFinished,
     TextDelta,
     current_call,
     tool,
 )
+from turnfold.engine import events
 from turnfold.properties.validity import violations
 from turnfold.testing import Frames, Say, SimulatedProvider
 
@@ -62,10 +62,10 @@ async def test_stream(path, anyio_backend):
     want = expected(dialect, frames)
     with SimulatedProvider([served(frames), Say("Thanks.")]) as provider:
         trial = Trial(provider, dialect)
-        if want.ending == "failed":
-            with pytest.raises(ProviderError) as raised:
-                await trial.run()
-            assert raised.value.failure.message == frames[-1]["error"]["message"]
+        if want.ending == "failed":  # Groq's `tool_use_failed`, which is retried
+            assert (await trial.run()).text == "Thanks."
+            [failed] = trial.logged(events.AttemptFailed)
+            assert failed.failure.message == frames[-1]["error"]["message"]
             return
         await trial.run(tools=tools_for([want], ran), fields=fields_for([want]))
 
@@ -98,9 +98,6 @@ async def test_exchange(path):
     with SimulatedProvider([*map(served, streams), Say("Bye.")]) as provider:
         trial = Trial(provider, dialect)
         async with trial.open(tools=tools_for(answers, ran), fields=fields_for(answers)) as session:
-            if answers[0].ending == "failed":
-                with pytest.raises(ProviderError):
-                    await session.send("Go")
             while len(provider.requests) <= len(streams):
                 await session.send("Go on")
 

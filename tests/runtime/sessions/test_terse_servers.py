@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from support.sessions import session_with
-from turnfold import RetriesExhausted, RetryPolicy, open_session
+from turnfold import ProviderError, RetryPolicy, open_session
 from turnfold.testing import Frames, SimulatedProvider
 
 pytestmark = pytest.mark.trio
@@ -57,5 +57,5 @@ async def test_a_whole_chat_message_in_one_chunk():
 async def test_another_apis_frames_are_not_an_empty_answer(autojump_clock):
     provider = SimulatedProvider(lambda request: Frames([completed()]))
     async with session_with(provider, "chat", retry=RetryPolicy(max_retries=1)) as session:
-        with pytest.raises(RetriesExhausted, match="is this a Chat Completions URL"):
+        with pytest.raises(ProviderError, match="looks like the responses API"):
             await session.send("Go")
