@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from turnfold.engine import events, pairing
 from turnfold.engine.dialects import dialect_named
 from turnfold.engine.dialects.names import wire_name
+from turnfold.engine.dialects.translation import translate
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Event
 from turnfold.engine.history.edits import edit_between
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import plain
 from turnfold.engine.policy.calls import awaited, new_calls, pending
+from turnfold.engine.policy.context.compaction import SUMMARY
 from turnfold.engine.policy.input import UserInput, fingerprint, to_messages
 from turnfold.engine.policy.outcomes import receipt
 from turnfold.engine.results import APPROVAL, Result
@@ -41,11 +43,8 @@ def opening(
     """Returns the events that a writer logs first. `history` counts only in an empty session."""
     first = events.Resumed(seed) if state.seq else events.Started(uid, seed)
     pristine = not state.history and not state.turn.number
-    if not pristine and settings.dialect != state.settings.dialect:
-        raise UsageError(
-            f"this session's history is in the {state.settings.dialect} dialect, and cannot go "
-            f"on in the {settings.dialect} dialect: give a URL of the same API"
-        )
+    if state.conversation.calls and settings.dialect != state.configured.dialect:
+        _require_translatable_calls(state, settings.dialect)
     opened = [first, *_configuring(state, settings)]
     if pristine and history is not None and (items := _repaired(history, settings.dialect)):
         opened.append(imported(state, settings, items, uid))
@@ -65,8 +64,7 @@ def imported(
 
 
 def configure(state: State, settings: Settings) -> list[Event]:
-    """Returns the events that change the settings between turns."""
-    _require_quiet(state, "change settings")
+    """Returns the events that change the settings. A running turn has them from its next step."""
     return _configuring(state, settings)
 
 
@@ -82,7 +80,7 @@ def add_input(
     _require_model(state)
     if state.turn.status == "paused":
         _require_tools(state)
-    items = to_messages(given, dialect_named(state.settings.dialect))
+    items = _as_messages(state, given)
     return events.InputAdded(items, steer, key, "" if key is None else fingerprint(given))
 
 
@@ -94,7 +92,7 @@ def already_sent(state: State, given: UserInput, key: str | None) -> Receipt | N
         raise UsageError(f"a key must be 1 to {_MAX_KEY} printable characters, not {key!r:.80}")
     if (found := receipt(state, key)) is None:
         return None
-    to_messages(given, dialect_named(state.settings.dialect))
+    _as_messages(state, given)
     if found.ticket.digest != fingerprint(given):
         raise UsageError(f"key {key!r} was used for different input: give each input its own key")
     return found
@@ -145,30 +143,57 @@ def supply(state: State, key: str, result: Result) -> events.ToolFinished:
 
 
 def compact(state: State, replacement: str | Iterable[object]) -> events.Compacted:
-    """Returns the event that puts a summary, or any other items, in place of the history."""
-    _require_quiet(state, "compact")
-    if state.conversation.calls:
-        raise UsageError("cannot compact while calls are open: finish the turn with resume()")
-    dialect = state.settings.dialect
+    """Returns the event that puts a summary, or any other items, in place of the history.
+
+    A response whose calls are open stays at the end, as it is.
+    """
+    dialect, history = dialect_named(state.settings.dialect), list(state.history)
+    step = history[dialect.last_response_start(history) :] if state.conversation.calls else []
     if isinstance(replacement, str):
-        to_messages(replacement, dialect_named(dialect))
-        summary = f"Summary of the conversation so far:\n\n{replacement}"
-        return events.Compacted(to_messages(summary, dialect_named(dialect)))
-    items = _repaired(replacement, dialect)
-    if not items or pairing.pending_calls(items, dialect):
+        to_messages(replacement, dialect)
+        items = to_messages(SUMMARY + replacement, dialect)
+    else:
+        items = _repaired(replacement, dialect.name)
+    if step and pairing.pending_calls(items, dialect.name) == pairing.pending_calls(
+        step, dialect.name
+    ):
+        items = items[: dialect.last_response_start(items)]
+    if not items or pairing.pending_calls(items, dialect.name):
         raise UsageError("a compacted history must hold something, and no unanswered call")
-    return events.Compacted(edit_between(state.history, items))
+    return events.Compacted(edit_between(state.history, [*items, *step]))
+
+
+def _as_messages(state: State, given: UserInput) -> tuple[Item, ...]:
+    """Reads input in the dialect that the host chose, whichever a fallback speaks meanwhile."""
+    own, spoken = state.configured.dialect, state.settings.dialect
+    messages = to_messages(given, dialect_named(own))
+    return messages if own == spoken else tuple(translate(messages, spoken, own).messages)
+
+
+def _require_translatable_calls(state: State, dialect: DialectName) -> None:
+    pending = translate(state.history, dialect, state.settings.dialect).pending
+    if len(pending) != len(state.conversation.calls):
+        raise UsageError(
+            f"an open call has no form in the {dialect} dialect: finish the turn, or stop it, "
+            f"on a URL of the {state.settings.dialect} API first"
+        )
 
 
 def _configuring(state: State, settings: Settings) -> list[Event]:
-    for name in _OURS.keys() & settings.fields.keys():
-        raise UsageError(f"the request field {name!r} cannot be set: {_OURS[name]}")
+    for target in map(settings.for_target, range(len(settings.fallbacks) + 1)):
+        if settings.budget and settings.budget.cost and not target.prices:
+            raise UsageError(
+                f"the price of {target.model!r} is not known, so a budget cannot limit its cost: "
+                "give price=Price(...), or a budget of tokens"
+            )
+        for name in _OURS.keys() & target.fields.keys():
+            raise UsageError(f"the request field {name!r} cannot be set: {_OURS[name]}")
     names = [wire_name(tool.name) for tool in settings.tools]
     if repeated := {name for name in names if names.count(name) > 1}:
         raise UsageError(f"two tools are named {min(repeated)!r}: rename one with tool(name=...)")
     if not isinstance(settings.model, str) or not isinstance(settings.instructions, str | None):
         raise UsageError("model and instructions must be strings")
-    return [] if settings == state.settings else [events.Configured(settings)]
+    return [] if settings == state.configured else [events.Configured(settings)]
 
 
 def _repaired(history: Iterable[object], dialect: DialectName) -> tuple[Item, ...]:
@@ -179,11 +204,6 @@ def _repaired(history: Iterable[object], dialect: DialectName) -> tuple[Item, ..
 def _require_model(state: State) -> None:
     if not state.settings.model:
         raise UsageError("this session has no model yet: pass model= to open_session")
-
-
-def _require_quiet(state: State, action: str) -> None:
-    if state.turn.status == "running":
-        raise UsageError(f"cannot {action} while a turn is running: wait for its reply")
 
 
 def _require_tools(state: State) -> None:

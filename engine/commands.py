@@ -7,6 +7,7 @@ from attrs import field, frozen
 from turnfold.engine.events import (
     CallClosed,
     Conclusion,
+    Consulting,
     Dialing,
     HungUp,
     RequestSent,
@@ -56,6 +57,13 @@ class StopTool:
 
 
 @frozen
+class Consult:
+    """Run the host's step hook, or check the reply against its type, and report `Consulted`."""
+
+    intent: Consulting
+
+
+@frozen
 class Record:
     """Log the intent. There is nothing to perform."""
 
@@ -69,5 +77,5 @@ class Wake:
     at: float
 
 
-Action: TypeAlias = Dial | HangUp | Send | RunTool | StopTool | Record
+Action: TypeAlias = Dial | HangUp | Send | RunTool | StopTool | Consult | Record
 Command: TypeAlias = Action | Wake

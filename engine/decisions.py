@@ -1,21 +1,32 @@
 """Decides what to do next, from the state alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from turnfold.engine import pairing
 from turnfold.engine.commands import Action, Command, Dial, HangUp, Record, Wake
 from turnfold.engine.connection import ConnectionState
 from turnfold.engine.events import (
     Dialing,
-    Ending,
     HangUpReason,
     HistoryRewritten,
     HungUp,
     SearchEnded,
     TurnEnded,
 )
-from turnfold.engine.history.edits import Edit, edit_between
-from turnfold.engine.policy import calls, recovery, requests, responses, search, stopping
+from turnfold.engine.history.edits import edit_between
+from turnfold.engine.policy import (
+    calls,
+    failover,
+    questions,
+    recovery,
+    requests,
+    responses,
+    search,
+    spending,
+    stopping,
+)
+from turnfold.engine.policy.context import compaction
+from turnfold.engine.results import Failure
 from turnfold.engine.settings import Route
 from turnfold.engine.state import State
 
@@ -37,6 +48,8 @@ def decide(state: State) -> Sequence[Command]:
         return (action,)
     if connection.ended:
         return (recovery.after_close(state),)
+    if state.conversation.foreign:
+        return (Record(failover.translation(state)),)
     if results := calls.conclude_results(state):
         return (Record(results),)
     if connection.unwanted:
@@ -64,13 +77,15 @@ def hang_up(connection: ConnectionState, reason: HangUpReason) -> HangUp:
     return HangUp(HungUp(connection.attempt, reason))
 
 
-def dial(connection: ConnectionState, route: Route, now: float) -> Dial | Wake | None:
+def dial(
+    connection: ConnectionState, route: Route, now: float, target: int = 0
+) -> Dial | Wake | None:
     """Returns the next attempt, the wait before it, or nothing if none may follow."""
     if connection.live or connection.status == "closed":
         return None
     if connection.retry_at is not None and now < connection.retry_at:
         return Wake(connection.retry_at)
-    return Dial(Dialing(connection.attempt + 1, route))
+    return Dial(Dialing(connection.attempt + 1, route, target))
 
 
 def _link_deadline(state: State) -> tuple[float | None, HangUpReason]:
@@ -103,39 +118,66 @@ def _next_step(state: State) -> Command | None:
     if state.draft:
         return requests.steer_request(state, state.draft) if conversation.inbox else None
     if turn.status != "running":
-        return _toward_request(state, warm_up=True) if conversation.warm_up_wanted else None
+        if not conversation.warm_up_wanted:
+            return None
+        return _toward_request(state, lambda: requests.request(state, warm_up=True))
     if any(call.executing for call in conversation.calls):
         return None
     if turn.search:
         step = search.next_step(state, turn.search)
-        return Record(step) if isinstance(step, SearchEnded) else _toward_request(state, probe=step)
+        if isinstance(step, SearchEnded):
+            return Record(step)
+        return _toward_request(state, lambda: requests.request(state, probe=step))
+    if turn.question and not turn.question.answered:
+        return None
     if ending := _ending(state):
-        return Record(TurnEnded(ending))
+        return (ending.status == "completed" and questions.about_reply(state)) or Record(ending)
     if conversation.needs_repair:
         repaired = pairing.repair(state.history, state.settings.dialect).messages
         return Record(HistoryRewritten(edit_between(state.history, repaired), "repaired"))
-    return _toward_request(state)
+    return _toward_step(state)
 
 
-def _ending(state: State) -> Ending | None:
+def _toward_step(state: State) -> Action | Wake | None:
+    """Returns the step's request, or what is due first: the host's hook, a return, a compaction."""
+    if hook := questions.about_step(state):
+        return hook
+    if back := failover.going_back(state):
+        return Record(back)
+    match compaction.next_step(state):
+        case Failure() as failure:
+            return Record(TurnEnded("failed", failure))
+        case HistoryRewritten() as shortened:
+            return Record(shortened)
+        case compaction.SummaryPlan(history) if "skip_summary" not in state.turn.tried:
+            return _toward_request(state, lambda: requests.request(state, summary=history))
+    return _toward_request(state, lambda: requests.request(state))
+
+
+def _ending(state: State) -> TurnEnded | None:
     turn, limit = state.turn, state.settings.max_steps
     if not turn.reply_due and not state.conversation.calls:
         cut_short = turn.response is not None and turn.response.status == "incomplete"
-        return "incomplete" if cut_short else "completed"
+        return TurnEnded("incomplete" if cut_short else "completed")
     if turn.failure:
-        return "failed"
+        return TurnEnded("failed")
     if state.conversation.calls:
-        return "paused"
-    return "failed" if limit is not None and turn.steps >= limit else None
+        return TurnEnded("paused")
+    if failure := spending.overspent(state):
+        return TurnEnded("failed", failure)
+    return TurnEnded("failed") if limit is not None and turn.steps >= limit else None
 
 
-def _toward_request(
-    state: State, *, warm_up: bool = False, probe: Edit | None = None
-) -> Action | Wake | None:
+def _toward_request(state: State, request: Callable[[], Action]) -> Action | Wake | None:
     """Returns the request, or else the dial or hang-up that has to come before it."""
     connection, conversation = state.connection, state.conversation
     if connection.status != "open":
-        return dial(connection, "websocket" if warm_up else _route(state), state.at)
+        return dial(
+            connection,
+            "websocket" if conversation.warm_up_wanted else _route(state),
+            state.at,
+            state.target,
+        )
     if connection.spent:
         return None
     rotate_after = state.settings.rotate_after
@@ -146,7 +188,7 @@ def _toward_request(
         # The server adds a steer to the next request on its chain. Be sure of both, or start over.
         if entry.stage == "steer_sent" or (entry.with_server and not conversation.chain):
             return hang_up(connection, "steer_in_doubt")
-    return requests.request(state, warm_up=warm_up, probe=probe)
+    return request()
 
 
 def _route(state: State) -> Route:

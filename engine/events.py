@@ -32,6 +32,7 @@ HangUpReason: TypeAlias = Literal[
     "steer_in_doubt",
     "response_over",
     "probe_over",
+    "target_changed",
     "closed",
     "stopped",
 ]
@@ -46,6 +47,9 @@ Remedy: TypeAlias = Literal[
     "use_http",
     "waive",  # do without a default of ours that the provider refuses
     "search",  # find out what in the history the provider rejects
+    "compact",  # the history has outgrown the context window
+    "skip_summary",  # the provider refuses to summarise: send the history as it is
+    "fail_over",
     "give_up",
 ]
 Ending: TypeAlias = Literal["completed", "incomplete", "paused", "failed", "stopped"]
@@ -227,6 +231,15 @@ class CallDenied(Event):
     reason: str = ""
 
 
+@frozen
+class Consulted(Event):
+    """The host has answered the `Consulting` that was logged as event `question`."""
+
+    question: int
+    objection: str | None = None
+    """Why the reply does not fit."""
+
+
 # What the network and the tools do
 
 
@@ -278,6 +291,8 @@ class Dialing(Intent):
 
     attempt: int
     route: Route = "websocket"
+    target: int = 0
+    """The number of the fallback to dial, from 1, or 0 for the session's own provider."""
 
 
 @frozen
@@ -304,6 +319,8 @@ class RequestSent(Intent):
     """The history that a probe sends in place of the real one."""
     changed: Item | None = None
     """Otherwise the fields that differ from the last request's. A null is a field left out."""
+    summary: Edit | None = None
+    """The history that a request for a summary sends in place of the real one."""
 
 
 @frozen
@@ -345,6 +362,15 @@ class TurnEnded(Intent):
     """The turn's outcome is about to be returned."""
 
     status: Ending
+    failure: Failure | None = None
+    """Why it fails, if that is for a limit and not for a failed attempt."""
+
+
+@frozen
+class Consulting(Intent):
+    """The host is about to be asked whether the next step may begin, or whether a reply fits."""
+
+    about: Literal["step", "reply"]
 
 
 # What the engine concludes
@@ -388,6 +414,12 @@ class AttemptFailed(Conclusion):
     """The default that this URL and model do without from here on."""
     revoked: tuple[str, ...] = ()
     """Defaults that come back, since waiving them did not help."""
+    window: int | None = None
+    """The context window that an overflow has shown, in tokens."""
+    target: int | None = None
+    """Who takes over, numbered as in `Dialing`."""
+    back_at: float = 0.0
+    """When the session's own provider is due to be tried again."""
 
 
 @frozen
@@ -418,10 +450,10 @@ class LateResultNoted(Conclusion):
 
 @frozen
 class HistoryRewritten(Conclusion):
-    """The history is replaced, since the provider would reject it as it stands."""
+    """The history is replaced, since the provider would reject it or it has grown too long."""
 
     history: Edit
-    reason: Literal["repaired", "rejected"]
+    reason: Literal["repaired", "rejected", "shortened"]
 
 
 @frozen
@@ -441,6 +473,43 @@ class SearchEnded(Conclusion):
     history: Edit | None = None
     set_aside: tuple[str, ...] = ()
     """What was taken out of the history, in words."""
+
+
+@frozen
+class Summarised(Conclusion):
+    """The history is replaced by one in which a summary stands for its older part."""
+
+    history: Edit
+    usage: Usage = Usage()
+
+
+@frozen
+class ReplyRejected(Conclusion):
+    """The reply does not fit the host's output type, and these items ask the model for another."""
+
+    items: tuple[Item, ...]
+
+
+@frozen
+class WentBack(Conclusion):
+    """The cool-down is over, and the session's own provider takes over from a fallback."""
+
+
+@frozen
+class HistoryTranslated(Conclusion):
+    """The conversation is rewritten for the provider that the settings now name."""
+
+    history: Edit
+    """Its new items hold references to the texts of the old history."""
+    restores: bool = False
+    """Whether it begins with the original that was put by, to which its spans then refer."""
+    original: tuple[int, int, str] | None = None
+    """How many items are put by, how many new ones stand for them, and a digest of those."""
+    calls: tuple[ToolCall, ...] = ()
+    """The open calls, as the new history has them."""
+    inbox: tuple[tuple[Item, ...], ...] = ()
+    changes: tuple[str, ...] = ()
+    """What could not cross as it was, in words."""
 
 
 # What pruning leaves

@@ -21,6 +21,8 @@ class Usage:
     reasoning_tokens: int = 0
     cache_write_tokens: int = 0
     """Input that was written to the prompt cache."""
+    cost: float | None = None
+    """In US dollars, for the responses whose model has a known price."""
 
     @property
     def total_tokens(self) -> int:
@@ -34,6 +36,7 @@ class Usage:
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
+            other.cost if self.cost is None else self.cost + (other.cost or 0),
         )
 
 
@@ -87,7 +90,7 @@ class Result:
     """Content in the provider's own form, sent after the text and images."""
 
 
-Kind: TypeAlias = Literal["provider", "connection", "retries", "steps"]
+Kind: TypeAlias = Literal["provider", "connection", "retries", "steps", "budget"]
 
 
 @frozen

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
-from attrs import Attribute, Factory, field, frozen
+from attrs import Attribute, Factory, asdict, evolve, field, frozen
 
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.items import Item
@@ -56,6 +56,49 @@ class RetryPolicy:
 
 
 @frozen
+class Budget:
+    """The most that one turn may use. The request that would begin past it is not made."""
+
+    tokens: int | None = field(default=None, validator=_limit)
+    """Input and output together, over all the turn's responses."""
+    cost: float | None = field(default=None, validator=_limit)
+    """In US dollars."""
+
+
+def _rate(_: object, attribute: "Attribute[Any]", value: object) -> None:
+    if value is not None and not _is_amount(value):
+        raise UsageError(f"{attribute.name} must be a finite number, 0 or more, not {value!r}")
+
+
+@frozen
+class Price:
+    """What a model costs, in US dollars for a million tokens."""
+
+    input: float = field(validator=_rate)
+    output: float = field(validator=_rate)
+    cache_read: float | None = field(default=None, validator=_rate)
+    """By default the same as `input`, as `cache_write` is."""
+    cache_write: float | None = field(default=None, validator=_rate)
+    above: int = 0
+    """In a list of prices, the last one holds whose `above` the request's input tokens exceed."""
+
+
+@frozen
+class Provider:
+    """The settings that belong to one model at one endpoint. `Settings` describes them."""
+
+    model: str
+    dialect: DialectName
+    url: str
+    route: Route
+    fields: Item = Factory(dict)
+    context_window: int | None = field(default=None, validator=_limit)
+    prices: tuple[Price, ...] = ()
+    http_fallback: bool = False
+    refreshable_key: bool = False
+
+
+@frozen
 class ToolSpec:
     """What the engine knows of a tool. Its code stays with the host."""
 
@@ -65,6 +108,8 @@ class ToolSpec:
     idempotent: bool = False
     timeout: float | None = field(default=None, validator=_limit)
     gate: Gate | None = None
+    max_output: int | None = field(default=None, validator=_limit, kw_only=True)
+    """The characters of a result that the model sees."""
 
 
 @frozen
@@ -95,6 +140,22 @@ class Settings:
     http_fallback: bool = False
     fallback_cooldown: float = field(default=60, validator=_positive)
     refreshable_key: bool = False
+    context_window: int | None = field(default=None, validator=_limit)
+    """In tokens. Without one, it is learnt from the first overflow."""
+    auto_compact: bool = False
+    prices: tuple[Price, ...] = ()
+    budget: Budget | None = None
+    fallbacks: tuple[Provider, ...] = ()
+    before_step: bool = False
+    """Whether the host is consulted before each step."""
+    output_retries: int = 0
+    """How often a reply that does not fit the host's output type is asked for again."""
+
+    def for_target(self, target: int) -> "Settings":
+        """Returns the settings for the fallback with this number, from 1, or for 0 these."""
+        if not target:
+            return self
+        return evolve(self, hosted_tools=(), **asdict(self.fallbacks[target - 1], recurse=False))
 
     @property
     def held(self) -> list[object]:

@@ -11,11 +11,11 @@ from turnfold.engine.history.items import History, Item
 from turnfold.engine.history.messages import Message
 from turnfold.engine.history.rope import Rope, Text
 from turnfold.engine.results import Failure, Response, Result, ToolCall, Usage
-from turnfold.engine.settings import Gate, Settings
+from turnfold.engine.settings import DialectName, Gate, Settings
 
 CallStatus: TypeAlias = Literal["pending", "running", "stopping", "unknown", "finished"]
 TurnStatus: TypeAlias = Literal["idle", "running", "paused", "interrupted", "failed", "stopped"]
-Purpose: TypeAlias = Literal["answer", "warm_up", "successor", "probe"]
+Purpose: TypeAlias = Literal["answer", "warm_up", "successor", "probe", "summary"]
 
 
 @frozen
@@ -76,6 +76,22 @@ class Input:
         return self.stage == "steer_sent" or self.stage == "steer_accepted"
 
 
+Origin: TypeAlias = tuple[DialectName, str]
+"""The dialect and the model for which a history is written."""
+
+
+@frozen
+class Original:
+    """A history as it was before translation, kept for a return to its provider."""
+
+    origin: Origin
+    history: History
+    length: int
+    """How many items at the start of the current history stand for it."""
+    digest: str
+    """A digest of those items. Once they have changed, the original is of no more use."""
+
+
 @frozen
 class Waiver:
     """A default of ours that one endpoint has refused."""
@@ -124,6 +140,15 @@ class Conversation:
     """The inputs in the history that the latest turn's reply answers."""
     receipts: Index = Index()
     """For each key whose turn is over, its reply."""
+    measured: tuple[int, int] | None = None
+    """The tokens that the provider last counted, and how many items the history had then."""
+    window: int | None = None
+    """The context window that an overflow under these settings has shown."""
+    changed_in_flight: bool = False
+    """Whether the history was compacted after the latest request, which then cannot be chained."""
+    foreign: Origin | None = None
+    """Set while the history is still written for another provider than the settings name."""
+    original: Original | None = None
 
     @property
     def steered(self) -> bool:
@@ -139,6 +164,16 @@ class Search:
     """The rejection, or `None` if it came as an empty response."""
     answers: tuple[bool, ...] = ()
     """Whether each probe so far was accepted."""
+
+
+@frozen
+class Question:
+    """What the host was asked since the last response, in event `seq`, and what it said."""
+
+    about: Literal["step", "reply"]
+    seq: int
+    answered: bool = False
+    objection: str | None = None
 
 
 @frozen
@@ -161,6 +196,10 @@ class Turn:
     search: Search | None = None
     set_aside: tuple[str, ...] = ()
     """What this turn has taken out of the history, in words."""
+    question: Question | None = None
+    rejected_replies: int = 0
+    budget_from: Usage = Usage()
+    """What the turn had used when it was last given a fresh budget."""
     stopping: bool = False
     """Set from the host's stop until the turn has ended, which not even a crash prevents."""
 
@@ -208,6 +247,16 @@ class Inbound:
 
 
 @frozen
+class Failover:
+    """Which fallback stands in for the session's own provider, and until when."""
+
+    target: int
+    back_at: float
+    home: Settings
+    """The settings as the host gave them."""
+
+
+@frozen
 class Format1Marks:
     """What the reader of format 1 remembers between events."""
 
@@ -228,7 +277,20 @@ class State:
     turn: Turn = Factory(Turn)
     draft: Draft | None = None
     inbound: Inbound | None = None
+    failover: Failover | None = None
+    next_settings: Settings | None = None
+    """Settings that the host gave during a step, which hold from the next."""
     format1: Format1Marks | None = None
+
+    @property
+    def configured(self) -> Settings:
+        """The settings as the host last gave them. `settings` are those in force now."""
+        return self.next_settings or (self.failover.home if self.failover else self.settings)
+
+    @property
+    def target(self) -> int:
+        """The number of the fallback in use, from 1, or 0 for the session's own provider."""
+        return self.failover.target if self.failover else 0
 
     @property
     def history(self) -> History:

@@ -78,6 +78,29 @@ class ConnectionChanged:
 
 
 @frozen
+class CompactionStarted:
+    """The model is summarising the history, so the next step will take a while."""
+
+
+@frozen
+class CompactionFinished:
+    """The history has been made shorter, to fit the context window."""
+
+    summarised: bool
+    """Whether a summary took the place of older items. If not, long ones were shortened."""
+
+
+@frozen
+class ProviderChanged:
+    """Another provider answers from here on: a fallback, or the session's own again."""
+
+    model: str
+    url: str
+    failure: Failure | None = None
+    """Why the last one was left. `None` when the session goes back."""
+
+
+@frozen
 class InputPlaced:
     """The input that was logged as event `seq` entered the history."""
 
@@ -107,6 +130,9 @@ Update: TypeAlias = (
     | CallStarted
     | CallFinished
     | ConnectionChanged
+    | CompactionStarted
+    | CompactionFinished
+    | ProviderChanged
     | InputPlaced
     | OtherFrame
     | TurnFinished

@@ -3,6 +3,7 @@
 The same driver runs on an event loop in a thread of its own.
 """
 
+import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
@@ -124,6 +125,10 @@ def _on_a_thread(
     @contextmanager
     @wraps(open_async)
     def open_blocking(*arguments: P.args, **keywords: P.kwargs) -> Iterator[BlockingSession]:
+        hook = keywords.get("before_step")
+        if callable(hook) and not inspect.iscoroutinefunction(hook):  # it runs in a thread
+            keywords["before_step"] = lambda session: hook(BlockingSession(portal, session))
+        portal: BlockingPortal
         with (
             ExitStack() as closing,
             start_blocking_portal() as portal,

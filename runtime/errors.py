@@ -33,6 +33,10 @@ class StepLimitReached(TurnFailed):
     """The model was still calling tools after `max_steps` responses."""
 
 
+class BudgetExceeded(TurnFailed):
+    """The turn had used up its `budget` before the model replied. `resume` gives it a new one."""
+
+
 class OutputInvalid(TurnfoldError):
     """The reply's text does not fit the session's `output` type. `reply` has the text."""
 
@@ -49,6 +53,7 @@ _ERRORS: dict[Kind, type[TurnFailed]] = {
     "connection": ConnectionFailed,
     "retries": RetriesExhausted,
     "steps": StepLimitReached,
+    "budget": BudgetExceeded,
 }
 
 

@@ -22,10 +22,14 @@ SETTINGS = frozenset(
         "warm_up_timeout",
         "rotate_after",
         "fallback_cooldown",
+        "auto_compact",
+        "context_window",
+        "budget",
     }
 )
 
 _FIXED_AT_OPENING = ENDPOINT_OPTIONS | {
+    "fallbacks",
     "history",
     "http_fallback",
     "listeners",
@@ -68,7 +72,12 @@ _MISTAKES = {
     "checkpointer": "store=",
 }
 
-_SESSION_OPTIONS = SETTINGS | _FIXED_AT_OPENING | {"session_id", "tools", "output", "fields"}
+_SESSION_OPTIONS = (
+    SETTINGS
+    | _FIXED_AT_OPENING
+    | {"session_id", "tools", "output", "fields"}
+    | {"before_step", "output_retries", "price"}
+)
 _CONNECTION_OPTIONS = ENDPOINT_OPTIONS | {"retry", "connect_timeout", "connect", "transport"}
 
 # Providers' real fields that look like slips for an option.

@@ -2,7 +2,7 @@
 
 import secrets
 import ssl
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from os import PathLike
 from random import Random, SystemRandom
@@ -17,12 +17,13 @@ from turnfold.driver.sessions import SessionDriver
 from turnfold.engine import asking
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Imported
-from turnfold.engine.settings import DialectName, RetryPolicy, Settings
+from turnfold.engine.settings import Budget, DialectName, RetryPolicy, Settings
 from turnfold.keywords import ENDPOINT_OPTIONS
 from turnfold.options import Setup, ToolLike
 from turnfold.session import Session
 from turnfold.stores import MemoryStore, Store, open_store
-from turnfold.transports import DEFAULT_URL, Endpoint, Tls, Transport
+from turnfold.targets import Target, reach, with_fallbacks
+from turnfold.transports import Tls, Transport
 from turnfold.transports.endpoint import ApiKey
 
 _DEFAULTS = Settings()
@@ -39,11 +40,16 @@ async def open_session(
     api_key: ApiKey | None = None,
     instructions: str | None = None,
     history: Iterable[object] | None = None,
-    output: type | None = None,
+    output: Any = None,
     retry: RetryPolicy = _DEFAULTS.retry,
     idle_timeout: float | None = _DEFAULTS.idle_timeout,
     response_timeout: float | None = _DEFAULTS.response_timeout,
     max_steps: int | None = _DEFAULTS.max_steps,
+    auto_compact: bool = True,
+    context_window: int | None = None,
+    fallbacks: Iterable[Target] = (),
+    budget: Budget | None = None,
+    before_step: Callable[[Any], object] | None = None,
     http_fallback: bool = True,
     headers: Mapping[str, str] | None = None,
     tls: Tls | ssl.SSLContext | None = None,
@@ -59,6 +65,10 @@ async def open_session(
     With no `store` the session is in memory, and is gone when the block ends. A stored session
     keeps its URL, model, instructions, output schema and request fields, unless they are given
     anew. `history` gives a new session its earlier items, repaired on the way in.
+
+    The history is compacted before it fills `context_window`, which by default is looked up or
+    learnt. `fallbacks` take over from a provider that is down, a `budget` limits each turn, and
+    `before_step(session)` is awaited before each step.
 
     A `log_seed` makes the log reproducible for tests: it fixes jitter and call keys, and starts the
     log's clock at the event loop's own time.
@@ -78,6 +88,10 @@ async def open_session(
         "idle_timeout": idle_timeout,
         "response_timeout": response_timeout,
         "max_steps": max_steps,
+        "auto_compact": auto_compact,
+        "context_window": context_window,
+        "budget": budget,
+        "before_step": before_step,
     }
     given = {"model": model, "instructions": instructions, "output": output}
     options |= {name: value for name, value in given.items() if value is not None}
@@ -88,25 +102,23 @@ async def open_session(
     driver = SessionDriver(session_id, journal, reproducible=log_seed is not None)
     driver.listeners += listeners
     async with driver.running():
-        stored = driver.state.settings
-        settings = _inherited(stored)
-        if transport is None:
-            if not url and stored.url:  # leaving `url` out must not move it to another provider
-                url, dialect = stored.url, dialect or stored.dialect
-            endpoint = Endpoint(url or DEFAULT_URL, dialect=dialect, **endpoint_options)
-            settings = evolve(
-                settings,
-                dialect=endpoint.dialect,
-                url=endpoint.public_url,
-                route=endpoint.route,
-                http_fallback=http_fallback and endpoint.route == "websocket",
-                refreshable_key=endpoint.refreshable,
-            )
-        else:
-            spoken: DialectName = getattr(transport, "dialect", stored.dialect)
-            settings = evolve(settings, dialect=dialect or spoken, route=transport.route)
-        driver.transports = Transports(endpoint if transport is None else transport)
-        driver.setup = Setup(settings).with_options(options)
+        stored = driver.state.configured
+        if transport is None and not url:  # leaving `url` out must not move it to another provider
+            url, dialect = stored.url, dialect or (stored.dialect if stored.url else None)
+        endpoint_options["dialect"] = dialect
+        settings, way = reach(
+            _inherited(stored), url, transport, endpoint_options, http_fallback=http_fallback
+        )
+        if settings.dialect != stored.dialect:
+            if driver.state.history and transport is None and not url:
+                raise UsageError(
+                    f"this session's history is in the {stored.dialect} dialect, and has no URL: "
+                    "give the url= of the provider that is to go on with it"
+                )
+            settings = evolve(settings, fields={})  # they belong to the other API
+        setup, others = with_fallbacks(Setup(settings).with_options(options), fallbacks, transport)
+        driver.setup, driver.transports = setup, [Transports(each) for each in (way, *others)]
+        driver.session = session = Session(driver)
 
         seed = f"{log_seed} {session_id} {driver.state.seq}"
         chance = SystemRandom() if log_seed is None else Random(seed)
@@ -116,7 +128,7 @@ async def open_session(
             driver.submit(event)
         if isinstance(events[-1], Imported):
             await driver.commit()
-        yield Session(driver)
+        yield session
 
 
 def _journal(store: str | PathLike[str] | Store | None, session_id: str) -> Journal:
@@ -135,6 +147,7 @@ def _inherited(stored: Settings) -> Settings:
     """Returns the stored settings that a reopened session keeps. Tools and limits are not kept."""
     return Settings(
         model=stored.model,
+        dialect=stored.dialect,
         url=stored.url,
         instructions=stored.instructions,
         output_schema=stored.output_schema,

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attrs import Factory, evolve, frozen
 
+from turnfold.engine.dialects.defaults import unfenced
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.jsontext import plain
-from turnfold.engine.settings import RetryPolicy, Settings
+from turnfold.engine.settings import Budget, Price, RetryPolicy, Settings
 from turnfold.keywords import SETTINGS, check_field_keywords
+from turnfold.models import ModelFacts, look_up
 from turnfold.tools.definitions import PreparedTool, Tool, prepare
 from turnfold.transports.secrets.fields import Secret, scrubber_for, withhold
 from turnfold.transports.secrets.scrubber import Scrubber
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from turnfold.tools.schemas import Shape
 
 ToolLike: TypeAlias = Tool | Callable[..., Any] | Mapping[str, Any]
+
+_DERIVED = frozenset({"context_window", "price", "output_retries"})
 
 
 @frozen
@@ -28,11 +32,15 @@ class Setup:
     tools: Mapping[str, PreparedTool] = Factory(dict)
     output: "Shape | None" = None
     secrets: tuple[Secret, ...] = ()
+    fallback_secrets: tuple[tuple[Secret, ...], ...] = ()
+    hook: Callable[[Any], object] | None = None
+    chosen: Mapping[str, Any] = Factory(dict)
+    """The options that the host gave, of those whose defaults depend on the model or the output."""
 
     @cached_property
     def scrubber(self) -> Scrubber:
         """Removes the secrets from what the provider sends back."""
-        return scrubber_for(self.secrets)
+        return scrubber_for(sum(self.fallback_secrets, self.secrets))
 
     def with_options(self, options: Mapping[str, Any]) -> "Setup":
         """Returns this setup with `options` applied. Any unknown name is a request field."""
@@ -42,9 +50,18 @@ class Setup:
             setup = setup._with_tools(options.pop("tools") or ())
         if "output" in options:
             setup = setup._with_output(options.pop("output"))
+        if "before_step" in options:
+            setup = setup._with_hook(options.pop("before_step"))
+        same_model = options.get("model", self.settings.model) == self.settings.model
+        chosen = {
+            name: value for name, value in self.chosen.items() if same_model or name != "price"
+        }
+        chosen |= {name: options.pop(name) for name in _DERIVED & options.keys()}
         ours = {name: options.pop(name) for name in SETTINGS & options.keys()}
         if not isinstance(ours.get("retry", RetryPolicy()), RetryPolicy):
             raise UsageError("retry must be a RetryPolicy")
+        if not isinstance(ours.get("budget"), Budget | None):
+            raise UsageError("budget must be a Budget, such as Budget(tokens=100_000)")
         explicit = options.pop("fields", None) or {}
         if not isinstance(explicit, Mapping) or not all(isinstance(key, str) for key in explicit):
             raise UsageError("fields must be a dict of request fields, by name")
@@ -54,7 +71,37 @@ class Setup:
         kept = {name: value for name, value in self.settings.fields.items() if name not in held}
         for name, value in {**kept, **options, **explicit}.items():
             setup = setup._with_field(name, value)
-        return evolve(setup, settings=evolve(setup.settings, **ours))
+        return evolve(setup, settings=evolve(setup.settings, **ours), chosen=chosen)._with_derived()
+
+    def parse_reply(self, text: str) -> Any:
+        """Returns a reply as the output type, if there is one. Raises `ValueError` for a misfit."""
+        return self.output and self.output.parse(unfenced(text))
+
+    def secrets_for(self, target: int) -> tuple[Secret, ...]:
+        """Returns the secrets in the request fields of one provider, numbered as in `Dialing`."""
+        return (self.secrets, *self.fallback_secrets)[target]
+
+    def _with_derived(self) -> "Setup":
+        settings, price = self.settings, self.chosen.get("price")
+        window, retries = self.chosen.get("context_window"), self.chosen.get("output_retries", 2)
+        if not isinstance(price, Price | None):
+            raise UsageError("price must be a Price, such as Price(input=2.5, output=15)")
+        if not isinstance(retries, int) or retries < 0 or not isinstance(window, int | None):
+            raise UsageError("output_retries and context_window must be whole numbers")
+        named = settings.model and isinstance(settings.model, str)
+        known = look_up(settings.model, settings.url) if named else ModelFacts()
+        settings = evolve(
+            settings,
+            context_window=known.context_window if window is None else window,
+            prices=(price,) if price else known.prices,
+            output_retries=retries if self.output else 0,
+        )
+        return evolve(self, settings=settings)
+
+    def _with_hook(self, hook: Callable[[Any], object] | None) -> "Setup":
+        if hook is not None and not callable(hook):
+            raise UsageError("before_step must be a function that takes the session")
+        return evolve(self, settings=evolve(self.settings, before_step=hook is not None), hook=hook)
 
     def _with_tools(self, given: Iterable[ToolLike]) -> "Setup":
         if not isinstance(given, Iterable) or isinstance(given, (str, Mapping)):
@@ -68,13 +115,11 @@ class Setup:
         tools = {tool.spec.name: tool for tool in prepared}
         return evolve(self, settings=settings, tools=tools, secrets=secrets)
 
-    def _with_output(self, kind: type | None) -> "Setup":
+    def _with_output(self, kind: Any) -> "Setup":
         if kind is None:
             return evolve(self, settings=evolve(self.settings, output_schema=None), output=None)
         from turnfold.tools.schemas import output_shape
 
-        if not isinstance(kind, type):
-            raise UsageError("output must be a pydantic model, a dataclass or a TypedDict")
         shape = output_shape(kind)
         return evolve(
             self, settings=evolve(self.settings, output_schema=shape.schema), output=shape

@@ -11,7 +11,6 @@ from turnfold.driver.listeners import Listener, subscribe
 from turnfold.driver.readers import Outcome, Reader, Stream
 from turnfold.driver.sessions import SessionDriver
 from turnfold.engine import asking
-from turnfold.engine.dialects.defaults import unfenced
 from turnfold.engine.errors import UsageError
 from turnfold.engine.policy.calls import pending as pending_calls
 from turnfold.engine.policy.input import UserInput
@@ -118,15 +117,22 @@ class Session:
         await self._driver.commit(asking.supply(await self._open_state(), key, to_result(result)))
 
     async def compact(self, replacement: str | Iterable[object]) -> None:
-        """Replaces the history with a summary, or with these items. The log keeps everything."""
+        """Replaces the history with a summary, or with these items. The log keeps everything.
+
+        During a turn, the step that is under way is added after them.
+        """
         await self._driver.commit(asking.compact(await self._open_state(), replacement))
 
     async def configure(self, /, **options: Any) -> None:
-        """Changes `model`, `instructions`, `tools`, `output`, limits or fields between turns."""
+        """Changes `model`, `instructions`, `tools`, `output`, limits or fields.
+
+        During a turn, the change holds from its next step.
+        """
         state = await self._open_state()
         setup = self._driver.setup.with_options(options)
         events = asking.configure(state, setup.settings)
-        self._driver.setup = setup
+        # The step that is under way may still call a tool that is going.
+        self._driver.setup = evolve(setup, tools={**self._driver.setup.tools, **setup.tools})
         await self._driver.commit(*events)
 
     async def warm_up(self) -> bool:
@@ -178,11 +184,11 @@ class Session:
             raise outcome
         if isinstance(outcome, Failure):
             raise error_for(outcome)
-        shape = self._driver.setup.output
-        if shape is None or outcome.status != "completed" or outcome.reason:
+        setup = self._driver.setup
+        if setup.output is None or outcome.status != "completed" or outcome.reason:
             return outcome
         try:
-            return evolve(outcome, output=shape.parse(unfenced(outcome.text)))
+            return evolve(outcome, output=setup.parse_reply(outcome.text))
         except ValueError as error:
             raise OutputInvalid(
                 f"the reply does not fit the output type: {error}", outcome

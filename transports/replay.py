@@ -30,6 +30,9 @@ class ReplayMismatch(TurnfoldError):
 class ReplayTransport:
     """Answers each request as the recording did. `turnfold.replay.replay_transport` makes one."""
 
+    serves_fallbacks = True
+    """It answers for a session's fallbacks too, so that a replay never dials one."""
+
     def __init__(
         self, exchanges: Iterable[Exchange], normalize: Callable[[Item], Item], patience: float
     ) -> None:
@@ -114,7 +117,7 @@ class _Link:
                     await self._sent.wait()
                 if not self._sent.is_set():
                     return [transport._unprompted(exchange)]
-            elif exchange and (exchange.close or transport.route == "http"):
+            elif exchange and (exchange.close or exchange.sending.before.settings.route == "http"):
                 raise LinkClosed(exchange.close or Close(1000))
             else:
                 await self._sent.wait()

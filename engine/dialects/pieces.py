@@ -60,3 +60,11 @@ def call_pieces(path: Path, field: str, encode: Callable[[Item], object]) -> Ite
     """Yields the name and the arguments of the call at `path`."""
     yield Piece("call", (*path, "name"), "unknown_tool")
     yield Piece("call", (*path, field), encode({"note": NOTES["call"]}))
+
+
+def value_at(items: list[Item], path: Path) -> Any:
+    """Returns the value that `path` leads to in a history."""
+    value: Any = items
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else value[step]
+    return value

@@ -52,6 +52,8 @@ class Dialect(ABC):
     """A header in which some servers expect the key, in place of `Authorization`."""
     socket: ClassVar[Socket | None] = None
     history_field: ClassVar[str] = "messages"
+    no_calls: ClassVar[object] = "none"
+    """The `tool_choice` that forbids calls."""
     schema_rules: ClassVar[SchemaRules] = OPENAI
     defaults: ClassVar[Mapping[str, Default]] = {}
     """What may be waived, by name. One that is named after a field is simply left out."""
@@ -179,6 +181,13 @@ class Dialect(ABC):
     def from_model(self, item: Item) -> bool:
         """Says whether an item can be part of a response."""
         return item.get("role") == "assistant"
+
+    def last_response_start(self, items: Sequence[Item]) -> int:
+        """Returns the position of the first item of a history's last response."""
+        start = max((n for n, item in enumerate(items) if self.from_model(item)), default=0)
+        while start and self.from_model(items[start - 1]):
+            start -= 1
+        return start
 
     def pieces(self, items: Sequence[Item], position: int) -> Iterator[Piece]:
         """Yields what can be set aside of one item, if the provider rejects it."""

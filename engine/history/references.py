@@ -45,6 +45,18 @@ def resolved(data: Any, held: Sequence[object]) -> Any:
     return _rebuilt(data, replace)
 
 
+def texts_in(data: Any) -> list[object]:
+    """Lists the long texts in JSON data, and the base64 of its data URLs, to be referred to."""
+    texts: list[object] = []
+
+    def collect(value: object) -> None:
+        if isinstance(value, str) and len(value) >= _SHORTEST:
+            texts.extend([value, value.partition(",")[2]] if value.startswith("data:") else [value])
+
+    _rebuilt(data, collect)
+    return texts
+
+
 def _rebuilt(value: Any, replace: Callable[[object], object]) -> Any:
     """Copies JSON data, with each value for which `replace` gives another replaced."""
     if (replacement := replace(value)) is not None:

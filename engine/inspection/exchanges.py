@@ -19,6 +19,7 @@ from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump, parse, sendable
 from turnfold.engine.inspection.moments import Moment, moments
 from turnfold.engine.policy import requests, waivers
+from turnfold.engine.policy.remedies import remedy_for
 from turnfold.engine.results import Failure
 
 _OF_THE_LINK = ("type", "stream", "previous_response_id")
@@ -59,7 +60,8 @@ class Exchange:
             return comparable(self.sending.sent(), None)
         if not isinstance(event, events.RequestSent):
             return None
-        fields = requests.request_fields(state, state.settings.route)
+        fields_of = requests.summary_fields if event.summary else requests.request_fields
+        fields = fields_of(state, state.settings.route)
         whole = evolve(event, start=0, parent=None)
         return comparable(requests.request_text(state, fields, whole), None)
 
@@ -114,7 +116,11 @@ def exchanges(log: Iterable[Event]) -> list[Exchange]:
             case events.Received() if found and before.connection.hears(event.attempt):
                 if before.draft or before.conversation.steered:
                     found[-1].frames += event.frames
-            case events.SteerAnswered() | events.HungUp(reason="steer_in_doubt"):
+            case (
+                events.SteerAnswered()
+                | events.HungUp(reason="steer_in_doubt")
+                | events.Summarised()
+            ):
                 found[-1].unfinished = after.draft is not None
             case events.ResponseAccepted():
                 found[-1].unfinished = after.draft is not None or after.turn.stopping
@@ -181,7 +187,11 @@ def _failed(found: list[Exchange], moment: Moment, event: events.AttemptFailed) 
     exchange, remedy = found[-1], event.remedy
     _drop_failing_frame(exchange, moment)
     mended = moment.after.history != moment.before.history and event.history is not None
-    if remedy not in (None, "back_off", "give_up", "search") and not mended:
+    if (
+        remedy
+        not in (None, "back_off", "give_up", "search", "compact", "skip_summary", "fail_over")
+        and not mended
+    ):
         _leave_out(found)
         return
     exchange.unfinished = False
@@ -191,8 +201,11 @@ def _failed(found: list[Exchange], moment: Moment, event: events.AttemptFailed) 
     if failure.kind == "retries":
         cause = evolve(failure, message=failure.message.partition(": ")[2])
         exchange.frames.append(error_frame(cause, retry=True))
-    elif remedy == "back_off":
-        exchange.frames.append(error_frame(failure, retry=True))
+    elif remedy == "back_off" or (remedy == "fail_over" and remedy_for(failure) == "back_off"):
+        hinted = (
+            remedy == "fail_over" and failure.retry_after
+        )  # a long wait may have been the cause
+        exchange.frames.append(error_frame(failure, retry=None if hinted else True))
     elif failure.kind == "connection":
         exchange.close = failure.close or Close(reason=failure.message, cause="network")
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from turnfold.engine.events import Conclusion, Event, Pruned, Received, ResponseAccepted
+from turnfold.engine.events import Conclusion, Event, Pruned, Received, ResponseAccepted, Summarised
 from turnfold.engine.inspection.moments import Moment, moments_of
 from turnfold.engine.state import State
 from turnfold.engine.updates import OtherFrame
@@ -24,7 +24,9 @@ def pruned(log: Iterable[Event]) -> Iterator[Event]:
             continue
         held.append(moments)
         if not state.draft:
-            finished = isinstance(moments[-1].event, ResponseAccepted) and not state.inbound
+            finished = (
+                isinstance(moments[-1].event, (ResponseAccepted, Summarised)) and not state.inbound
+            )
             yield from (
                 _without_frames(held) if finished and all(map(_can_go, held)) else map(_own, held)
             )

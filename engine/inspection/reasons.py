@@ -21,6 +21,7 @@ FOR_HANGING_UP: dict[HangUpReason, str] = {
     "steer_in_doubt": "the server may or may not hold a steer",
     "response_over": "its one response is over",
     "probe_over": "the probe has its answer",
+    "target_changed": "another provider takes over",
     "closed": "the other side has closed it",
     "stopped": "the session is closing",
 }
@@ -47,6 +48,8 @@ _REMEDIES: dict[Remedy, str] = {
     "drop_reasoning": "the request goes again without reasoning",
     "repair": "the request goes again after repair",
     "use_http": "HTTP stands in for the socket",
+    "compact": "the history is made shorter",
+    "skip_summary": "the step goes on without a summary",
     "search": "probes will find what the provider rejects",
 }
 
@@ -63,6 +66,8 @@ def for_dialing(state: State, event: Dialing) -> str:
 
 def for_sending(state: State, event: RequestSent) -> str:
     """Says why a request holds the items that it does."""
+    if event.summary:
+        return "the context window is nearly full"
     if event.probe:
         return "it leaves something out, to learn whether that is what the provider rejects"
     if event.parent:
@@ -91,6 +96,8 @@ def after_failure(after: State, event: AttemptFailed) -> str:
         return f"retry {after.connection.retries} of {budget} follows in {wait:.2f} s"
     if event.waived:
         return f"requests to this URL and model do without {event.waived} from here on"
+    if event.target is not None:
+        return f"{after.settings.model} takes over"
     if event.remedy in _REMEDIES:
         return _REMEDIES[event.remedy]
     return "no retry follows" if after.turn.failure else "no turn was waiting for it"

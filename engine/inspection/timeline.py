@@ -14,6 +14,7 @@ from turnfold.engine.history.jsontext import dump
 from turnfold.engine.inspection import reasons
 from turnfold.engine.inspection.moments import Moment, moments
 from turnfold.engine.policy.calls import pending as pending_calls
+from turnfold.engine.policy.context.compaction import SUMMARY
 from turnfold.engine.results import Response, Result
 from turnfold.engine.settings import Settings
 from turnfold.engine.state import Call
@@ -34,6 +35,8 @@ Kind: TypeAlias = Literal[
     "result",
     "placeholder",
     "repair",
+    "compaction",
+    "provider",
 ]
 
 
@@ -136,6 +139,8 @@ def _of_link(moment: Moment) -> Iterator[_Line]:
             yield "connection", f"#{attempt} {'lost' if lost else 'ended'}", str(said), ""
         case events.HungUp(attempt, why) if why != "closed":
             yield "connection", f"#{attempt} hung up", reasons.FOR_HANGING_UP[why], ""
+        case events.RequestSent(summary=tuple()):
+            yield "request", "asked for a summary", reasons.for_sending(before, event), ""
         case events.RequestSent(start=start, end=end):
             size = _count(end - start, "new item" if event.parent else "item")
             summary = f"sent {size}" if event.parent else f"sent the whole history, {size}"
@@ -191,6 +196,38 @@ def _of_conclusion(moment: Moment) -> Iterator[_Line]:
                 yield "repair", rewrote, "the provider rejected it", "\n".join(event.set_aside)
         case events.HistoryRewritten(reason="rejected"):
             yield "repair", "took back what was last sent", "the provider rejected it", ""
+        case events.HistoryRewritten(reason="shortened"):
+            sizes = f"{before.history.size:,} bytes became {after.history.size:,}"
+            yield (
+                "compaction",
+                f"shortened long items: {sizes}",
+                "the context window is nearly full",
+                "",
+            )
+        case events.Summarised(edit):
+            sizes = f"{len(before.history)} items became {len(after.history)}"
+            texts = (text_of(item) for item in edit if isinstance(item, dict))
+            summary = next((text for text in texts if text.startswith(SUMMARY)), "")
+            yield (
+                "compaction",
+                f"summarised the history: {sizes}",
+                "",
+                summary.removeprefix(SUMMARY),
+            )
+        case events.WentBack():
+            yield "provider", f"went back to {after.settings.model}", "the cool-down is over", ""
+        case events.HistoryTranslated():
+            summary = (
+                f"translated the history for {after.settings.model}, in {after.settings.dialect}"
+            )
+            yield "provider", summary, "", "\n".join(event.changes)
+        case events.ReplyRejected(items):
+            yield (
+                "repair",
+                "asked for the reply again",
+                "it does not fit the output type",
+                text_of(items[0]),
+            )
         case events.HistoryRewritten() if after.history != before.history:
             yield "repair", rewrote, "it held a call that will never be answered", ""
         case events.ProbeAnswered(accepted):

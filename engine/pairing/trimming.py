@@ -44,10 +44,20 @@ def trim(
     )
 
 
+def step_starts(history: list[Item], rules: Rules) -> list[int]:
+    """Lists the positions from which a sound history can be sent without all that comes before."""
+    return _divisions(_earliest_needed(history, rules))
+
+
+def _divisions(needs: list[int]) -> list[int]:
+    needs_from = [*accumulate(reversed(needs), min)][::-1]
+    return [position for position, needed in enumerate(needs_from) if needed == position]
+
+
 def _cuts(history: list[Item], start: int, rules: Rules) -> list[tuple[slice, int]]:
     """Lists where the history may be cut, longest rest first, each with the prompt to keep."""
     needs = _earliest_needed(history, rules)
-    needs_from = [*accumulate(reversed(needs), min)][::-1]
+    divisible = set(_divisions(needs))
     turns: list[tuple[slice, int]] = []
     steps: list[tuple[slice, int]] = []
     prompt = nothing = slice(0)
@@ -56,7 +66,7 @@ def _cuts(history: list[Item], start: int, rules: Rules) -> list[tuple[slice, in
         if is_prompt:
             prompt = slice(cut, cut + 1)
             steps.clear()
-        if needs_from[cut] == cut:
+        if cut in divisible:
             if is_prompt:
                 turns.append((nothing, cut))
             else:

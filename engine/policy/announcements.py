@@ -3,14 +3,19 @@
 from attrs import evolve
 
 from turnfold.engine.events import (
+    AttemptFailed,
     CallClosed,
     CallDenied,
     Event,
+    HistoryRewritten,
     InputAdded,
+    RequestSent,
     ResponseAccepted,
+    Summarised,
     ToolFinished,
     ToolStarted,
     TurnEnded,
+    WentBack,
 )
 from turnfold.engine.policy.outcomes import outcome
 from turnfold.engine.state import State
@@ -19,9 +24,12 @@ from turnfold.engine.transitions.receipts import reply_of
 from turnfold.engine.updates import (
     CallFinished,
     CallStarted,
+    CompactionFinished,
+    CompactionStarted,
     ConnectionChanged,
     Discard,
     InputPlaced,
+    ProviderChanged,
     ResponseFinished,
     TextDelta,
     TurnFinished,
@@ -54,6 +62,17 @@ def _of_event(before: State, event: Event, after: State) -> list[Update]:
     if isinstance(event, TurnEnded):
         # Input that waited may have begun the next turn already.
         return [TurnFinished(outcome(after) or reply_of(before.turn))]
+    if isinstance(event, RequestSent) and event.summary:
+        return [CompactionStarted()]
+    if isinstance(event, Summarised) or (
+        isinstance(event, HistoryRewritten) and event.reason == "shortened"
+    ):
+        return [CompactionFinished(summarised=isinstance(event, Summarised))]
+    if isinstance(event, WentBack) or (
+        isinstance(event, AttemptFailed) and event.target is not None
+    ):
+        failure = event.failure if isinstance(event, AttemptFailed) else None
+        return [ProviderChanged(after.settings.model, after.settings.url, failure)]
     if isinstance(event, InputAdded) and not after.conversation.inbox:
         return [InputPlaced(event.seq)]
     if isinstance(event, ToolStarted) and (call := calls.find(after, event.key)):

@@ -19,6 +19,7 @@ from turnfold.engine.events import (
 )
 from turnfold.engine.history.edits import appending, edit_between
 from turnfold.engine.history.references import referring
+from turnfold.engine.policy.context import cutting
 from turnfold.engine.results import APPROVAL, ToolCall, held_by
 from turnfold.engine.settings import Gate, Settings
 from turnfold.engine.state import Call, State
@@ -112,7 +113,7 @@ def conclude_results(state: State) -> ResultsAdded | LateResultNoted | None:
         return None
     results = [(call.request, call.result) for call in conversation.calls if call.result]
     dialect = dialect_named(state.settings.dialect)
-    items = dialect.answer(results)
+    items = dialect.answer(cutting.fitted(state, results))
     if conversation.needs_repair:
         repaired = pairing.repair([*state.history, *items], dialect.name).messages
         edit = edit_between(state.history, repaired)

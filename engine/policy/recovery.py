@@ -15,7 +15,8 @@ from turnfold.engine.events import (
     Remedy,
 )
 from turnfold.engine.history.edits import edit_between
-from turnfold.engine.policy import search, waivers
+from turnfold.engine.policy import failover, search, waivers
+from turnfold.engine.policy.context import compaction
 from turnfold.engine.policy.remedies import (
     is_overflow,
     is_rejection,
@@ -86,6 +87,8 @@ def _with_remedy(state: State, failure: Failure) -> AttemptFailed:
         return _mending(state, failure, remedy)
     if remedy != "back_off" and remedy != "give_up":
         return AttemptFailed(failure, remedy)
+    if handover := failover.after_failure(state, failure, remedy):
+        return handover
 
     fallback, proven = state.connection.fallback, None
     if fallback.unproven:
@@ -128,6 +131,8 @@ def _blaming_history(state: State, failure: Failure) -> AttemptFailed:
     """Ends the turn with this failure, unless something in the history may be its cause."""
     if state.draft is None or not is_rejection(failure):
         return AttemptFailed(failure, "give_up")
+    if shortening := compaction.after_rejection(state, failure):
+        return shortening
     if "repair" not in state.turn.tried and not is_overflow(failure):
         repaired = pairing.repair(state.history, state.settings.dialect)
         if repaired.changes:  # whatever the provider's words, a known fault is the first suspect

@@ -36,6 +36,7 @@ _BAD_KEY = re.compile(
     r".{0,30}((valid|incorrect|expired) api.?key|api.?key (is |has )?(not valid|invalid|expired))",
     re.IGNORECASE,
 )
+_QUOTA = re.compile(r"quota|billing|credit[ _]balance|(spend|usage)[ _]limit", re.IGNORECASE)
 _MEDIA = re.compile(r"\b(image|audio|video|pdf)", re.IGNORECASE)
 _NO_SOCKET_HERE = frozenset({200, 400, 403, 404, 405, 426, 501})
 _TRY_AGAIN = frozenset({408, 409, 429})
@@ -71,6 +72,13 @@ def next_retry(
     return now + delay * (1 + policy.jitter * chance)
 
 
+def is_out_of_quota(failure: Failure) -> bool:
+    """Says whether a final failure is about the account's credit or limits."""
+    return failure.status in (402, 429) or bool(
+        _QUOTA.search(f"{failure.code} {failure.type} {failure.message}")
+    )
+
+
 def is_overflow(failure: Failure) -> bool:
     """Says whether a rejected request was too large as a whole."""
     if failure.status == 413 or remedy_for(failure) == "use_http":
@@ -85,7 +93,7 @@ def is_rejection(failure: Failure) -> bool:
     server's own error counts only if it names media: servers fail at random, so probes mislead.
     An error that says nothing of whose fault it is counts too, once the retries have not helped.
     """
-    if failure.final or failure.kind == "steps":
+    if failure.final or failure.kind in ("steps", "budget"):
         return False
     if failure.status == 500:
         return bool(_MEDIA.search(failure.message))

@@ -23,14 +23,24 @@ def digest(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:16]
 
 
-def request(state: State, *, warm_up: bool = False, probe: Edit | None = None) -> Send:
+def request(
+    state: State, *, warm_up: bool = False, probe: Edit | None = None, summary: Edit | None = None
+) -> Send:
     """Makes the next request: what is new while the socket holds the rest, or else everything."""
-    connection, chain = state.connection, None if probe else state.conversation.chain
+    connection, chain = state.connection, None if probe or summary else state.conversation.chain
     parent, start = (chain.parent, chain.length) if chain else (None, 0)
     intent = RequestSent(
-        connection.attempt, start, len(state.history), parent, "", warm_up, probe=probe
+        connection.attempt,
+        start,
+        len(state.history),
+        parent,
+        "",
+        warm_up,
+        probe=probe,
+        summary=summary,
     )
-    fields, held = request_fields(state, connection.route, state.waived), state.settings.held
+    fields_of = summary_fields if summary else request_fields
+    fields, held = fields_of(state, connection.route, state.waived), state.settings.held
     if (last := state.conversation.request_fields) is None:
         intent = evolve(intent, fields=referring(fields, held))
     else:
@@ -39,6 +49,14 @@ def request(state: State, *, warm_up: bool = False, probe: Edit | None = None) -
         fields = last | changed  # in the order in which the log will give them back
     text = request_text(state, fields, intent, state.waived)
     return Send(evolve(intent, digest=digest(text)), text)
+
+
+def summary_fields(state: State, route: Route, waived: Collection[str] = ()) -> Item:
+    """Returns the fields for a summary. The tools stay, for the cache, but cannot be called."""
+    settings, dialect = state.settings, dialect_named(state.settings.dialect)
+    plain = evolve(state, settings=evolve(settings, output_schema=None))
+    fields = request_fields(plain, route, waived)
+    return fields | {"tool_choice": dialect.no_calls} if fields.get("tools") else fields
 
 
 def request_fields(state: State, route: Route, waived: Collection[str] = ()) -> Item:
@@ -67,7 +85,8 @@ def request_text(
     dialect = dialect_named(state.settings.dialect)
     if dialect.socket:
         fields = fields | dialect.socket.chain_fields(intent.parent, intent.warm_up)
-    history = edited(state.history, intent.probe) if intent.probe else state.history
+    stand_in = intent.probe or intent.summary
+    history = edited(state.history, stand_in) if stand_in else state.history
     if SHORT_ITEMS in waived:
         items = map(dialect.spelled_out, history[intent.start :])
         return dialect.request(fields, map(sendable, items))
@@ -77,7 +96,7 @@ def request_text(
 def steer_request(state: State, draft: Draft) -> Send | None:
     """Makes the steer that may be sent now. Only the oldest input may, to keep input in order."""
     entry = state.conversation.inbox[0]
-    if entry.stage != "to_steer" or not draft.id or draft.purpose == "probe":
+    if entry.stage != "to_steer" or not draft.id or draft.purpose in ("probe", "summary"):
         return None
     if state.connection.route != "websocket" or (text := steer_text(state, draft.id)) is None:
         return None

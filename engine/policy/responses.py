@@ -22,6 +22,8 @@ from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
 from turnfold.engine.policy import recovery, search, soundness
 from turnfold.engine.policy.calls import new_calls
+from turnfold.engine.policy.context import compaction
+from turnfold.engine.policy.spending import priced
 from turnfold.engine.results import Failure, ToolCall
 from turnfold.engine.state import Draft, State
 
@@ -76,7 +78,12 @@ def _ended(state: State, draft: Draft, last: Item) -> Conclusion:
         unreadable = Failure(f"the response was unreadable: {error}")
         return recovery.failed(state, soundness.no_answer(draft, dialect) or unreadable)
     assembled = soundness.judged(state, assembled, requests)
-    response, steered = assembled.response, state.conversation.steered
+    response = evolve(assembled.response, usage=priced(assembled.response.usage, state.settings))
+    if draft.purpose == "summary":
+        return compaction.summarised(
+            state, "" if response.reason == "refusal" else response.text, response.usage
+        )
+    steered = state.conversation.steered
     refused = not items and response.reason in ("refusal", "content_filter") and not steered
     if draft.purpose == "probe":
         return ProbeAnswered(not refused, response.usage)
@@ -106,6 +113,8 @@ def _ended(state: State, draft: Draft, last: Item) -> Conclusion:
 
 def _chain(state: State, assembled: Assembled, length: int) -> Chain | None:
     response = assembled.response
+    if state.conversation.changed_in_flight:
+        return None
     if state.connection.route != "websocket" or response.status != "completed" or not response.id:
         return None
     return Chain(response.id, length, announced=bool(state.draft and state.draft.id is not None))

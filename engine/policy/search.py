@@ -12,11 +12,11 @@ a suspect like any other.
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, get_args
+from typing import get_args
 
 from turnfold.engine import pairing
 from turnfold.engine.dialects import Dialect, dialect_named
-from turnfold.engine.dialects.pieces import REMOVED, Kind, Path, Piece
+from turnfold.engine.dialects.pieces import REMOVED, Kind, Piece, value_at
 from turnfold.engine.events import SearchEnded
 from turnfold.engine.history.edits import Edit, edit_between
 from turnfold.engine.history.items import Item
@@ -88,7 +88,7 @@ def _rounds(state: State, items: list[Item], failure: Failure | None) -> Iterato
     def pieces(positions: Sequence[int]) -> list[Piece]:
         found = (piece for position in positions for piece in dialect.pieces(items, position))
         return sorted(
-            found, key=lambda p: (get_args(Kind).index(p.kind), len(dump(_at(items, p.path))))
+            found, key=lambda p: (get_args(Kind).index(p.kind), len(dump(value_at(items, p.path))))
         )
 
     if failure and is_overflow(failure):
@@ -120,20 +120,13 @@ def _pointed(state: State, dialect: Dialect, failure: Failure | None) -> list[in
     return [int(match[1]) - leading] if match and int(match[1]) >= leading else []
 
 
-def _at(items: list[Item], path: Path) -> Any:
-    value: Any = items
-    for step in path:
-        value = value.get(step) if isinstance(value, dict) else value[step]
-    return value
-
-
 def _edit(state: State, pieces: Sequence[Piece]) -> Edit:
     """Returns a sound history in which each of `pieces` has given way to its stand-in."""
     dialect, items = dialect_named(state.settings.dialect), list(state.history)
     changes = {path: REMOVED for piece in pieces for path in piece.also_remove}
     changes |= {piece.path: piece.stand_in for piece in pieces}
     for path in sorted(changes, reverse=True):  # so that no removal moves what is still to change
-        holder = _at(items, path[:-1])
+        holder = value_at(items, path[:-1])
         if changes[path] is REMOVED:
             del holder[path[-1]]
         else:
@@ -148,7 +141,7 @@ def _edit(state: State, pieces: Sequence[Piece]) -> Edit:
 
 def _verdict(state: State, items: list[Item], guilty: list[Piece], *, solved: bool) -> SearchEnded:
     names = (
-        f"{_WORDS[piece.kind]} item {piece.path[0]}: {_excerpt(_at(items, piece.path))}"
+        f"{_WORDS[piece.kind]} item {piece.path[0]}: {_excerpt(value_at(items, piece.path))}"
         for piece in guilty
     )
     return SearchEnded(solved, _edit(state, guilty) if guilty or solved else None, tuple(names))

@@ -8,7 +8,8 @@ from turnfold.engine.connection import ConnectionState
 from turnfold.engine.errors import LogDamaged
 from turnfold.engine.events import NewCall
 from turnfold.engine.history.edits import Edit, edited
-from turnfold.engine.state import Call, Input, State
+from turnfold.engine.settings import Settings
+from turnfold.engine.state import Call, Failover, Input, State
 
 
 def require(fits: object, problem: str) -> None:
@@ -52,13 +53,44 @@ def rewritten(state: State, edit: Edit) -> State:
         state,
         history=history,
         chain=None,
+        measured=None,
         accepted=max(conversation.accepted + min(shift, 0), 0),
         input_from=max(conversation.input_from + shift, 0),
     )
 
 
+def with_settings(state: State, home: Settings, target: int, back_at: float = 0.0) -> State:
+    """Puts settings in force, which ends the chain. Another model has accepted nothing so far."""
+    old, new, conversation = state.settings, home.for_target(target), state.conversation
+    origin = conversation.foreign or (old.dialect, old.model)
+    # The host may well choose a model that reads the last one's reasoning. A fallback is no such.
+    moves = target != state.target or conversation.foreign
+    differs = origin[0] != new.dialect or (moves and origin[1] != new.model)
+    same_model = (old.model, old.url) == (new.model, new.url)
+    state = revise(
+        state,
+        chain=None,
+        request_fields=None,
+        carried=conversation.carried if old.url == new.url and old.dialect == new.dialect else {},
+        accepted=conversation.accepted if same_model else 0,
+        window=conversation.window if same_model and old.fields == new.fields else None,
+        foreign=origin if differs and (state.history or conversation.inbox) else None,
+    )
+    failover = Failover(target, back_at, home) if target else None
+    return evolve(state, settings=new, failover=failover, next_settings=None)
+
+
+def configured(state: State, settings: Settings) -> State:
+    """Puts the host's new settings in force. A fallback that stands in goes on doing so."""
+    if (failover := state.failover) and settings.fallbacks == failover.home.fallbacks:
+        return with_settings(state, settings, failover.target, failover.back_at)
+    return with_settings(state, settings, 0)
+
+
 def with_input_placed(state: State) -> State:
-    """Moves waiting input into the history, if the next thing to happen is a request."""
+    """Lets waiting settings and input in, if the next thing to happen is a request."""
+    if state.next_settings and not state.draft and not state.conversation.calls:
+        state = configured(state, state.next_settings)
     conversation, turn = state.conversation, state.turn
     if not conversation.inbox or conversation.calls or state.draft or turn.search:
         return state

@@ -2,7 +2,7 @@
 
 from attrs import evolve
 
-from turnfold.engine.events import AttemptFailed, Closed, Dialing, HungUp, Opened
+from turnfold.engine.events import AttemptFailed, Closed, Dialing, Fallback, HungUp, Opened
 from turnfold.engine.state import Search, State, Waiver
 from turnfold.engine.transitions.conversation import (
     detached,
@@ -11,6 +11,7 @@ from turnfold.engine.transitions.conversation import (
     revise_turn,
     rewritten,
     with_input_placed,
+    with_settings,
 )
 
 
@@ -66,6 +67,15 @@ def on_attempt_failed(state: State, event: AttemptFailed) -> State:
     if event.remedy == "search":  # each probe has a retry budget of its own
         state = revise_turn(
             evolve(state, connection=evolve(connection, retries=0)), search=Search(failure)
+        )
+    if event.window:
+        state = revise(state, window=event.window)
+    elif event.remedy in ("give_up", "search") and "compact" in turn.tried:
+        state = revise(state, window=None)  # compacting did not help, so it proved nothing
+    if event.target is not None:  # who has a retry budget of its own
+        state = evolve(state, connection=evolve(connection, retries=0, fallback=Fallback()))
+        state = with_settings(
+            with_input_placed(state), state.configured, event.target, event.back_at
         )
     if event.history is not None:
         state = revise_turn(

@@ -10,6 +10,7 @@ from turnfold.engine.events import (
     SearchEnded,
     SteerAnswered,
     SteerSent,
+    Summarised,
 )
 from turnfold.engine.history.items import History
 from turnfold.engine.history.references import resolved
@@ -41,7 +42,9 @@ def on_request_sent(state: State, event: RequestSent) -> State:
     if event.warm_up:
         state = revise(state, warm_up_wanted=False)
     purpose: Purpose = "warm_up" if event.warm_up else "probe" if event.probe else "answer"
-    draft = Draft(purpose, event.at, began_at=event.at)
+    draft = Draft("summary" if event.summary else purpose, event.at, began_at=event.at)
+    if state.conversation.changed_in_flight:
+        state = revise(state, changed_in_flight=False)
     return evolve(state, draft=draft, inbound=None)
 
 
@@ -74,6 +77,7 @@ def on_response_accepted(state: State, event: ResponseAccepted) -> State:
 
     history = (History() if event.replaces_history else conversation.history).plus(event.items)
     sent = len(history) - len(event.items)
+    outdated = conversation.changed_in_flight or event.replaces_history
     conversation = evolve(
         conversation,
         history=history,
@@ -82,6 +86,7 @@ def on_response_accepted(state: State, event: ResponseAccepted) -> State:
         usage=usage,
         responses=conversation.responses + 1,
         carried=event.carried or conversation.carried,
+        measured=None if outdated else (response.usage.total_tokens, len(history)),
         accepted=conversation.accepted if event.refused else sent,
         input_from=conversation.input_from if event.refused else len(history),
     )
@@ -92,6 +97,7 @@ def on_response_accepted(state: State, event: ResponseAccepted) -> State:
         has_called=turn.has_called or bool(event.calls) or response.status == "continued",
         usage=turn.usage + response.usage,
         response=response,
+        question=None,
         tried=("search",) if event.refused else (),
         search=Search(None) if event.refused and event.reply_due else None,
     )
@@ -114,6 +120,16 @@ def on_response_accepted(state: State, event: ResponseAccepted) -> State:
 def on_history_rewritten(state: State, event: HistoryRewritten) -> State:
     """Replaces the history."""
     return revise(rewritten(state, event.history), needs_repair=False)
+
+
+def on_summarised(state: State, event: Summarised) -> State:
+    """Puts the summary in the history. Its response has counted for the usage, but is no step."""
+    connection = state.connection.renewed()
+    if state.draft and connection.route == "http":
+        connection = connection.served(state.at)
+    state = evolve(state, connection=connection, draft=None, inbound=_unread(state))
+    state = revise(rewritten(state, event.history), usage=state.usage + event.usage)
+    return with_input_placed(revise_turn(state, usage=state.turn.usage + event.usage))
 
 
 def on_probe_answered(state: State, event: ProbeAnswered) -> State:

@@ -10,7 +10,7 @@ from turnfold.engine.dialects.signals import Reader
 from turnfold.engine.errors import LogDamaged
 from turnfold.engine.events import Event
 from turnfold.engine.state import State
-from turnfold.engine.transitions import calls, frames, links, responses, turns
+from turnfold.engine.transitions import calls, frames, links, providers, questions, responses, turns
 from turnfold.engine.updates import Update
 
 Step: TypeAlias = tuple[Event, State, list[Update]]
@@ -34,6 +34,7 @@ _TRANSITIONS: dict[type[Event], Callable[[State, Any], State]] = {
     events.WarmUpAsked: turns.on_warm_up_asked,
     events.CallApproved: calls.on_approved,
     events.CallDenied: calls.on_denied,
+    events.Consulted: questions.on_consulted,
     events.Opened: links.on_opened,
     events.Closed: links.on_closed,
     events.ToolFinished: calls.on_finished,
@@ -46,6 +47,7 @@ _TRANSITIONS: dict[type[Event], Callable[[State, Any], State]] = {
     events.ToolStarted: calls.on_started,
     events.ToolStopping: calls.on_stopping,
     events.CallClosed: calls.on_closed,
+    events.Consulting: questions.on_consulting,
     events.TurnEnded: turns.on_turn_ended,
     # Conclusions
     events.ResponseAccepted: responses.on_response_accepted,
@@ -56,6 +58,10 @@ _TRANSITIONS: dict[type[Event], Callable[[State, Any], State]] = {
     events.HistoryRewritten: responses.on_history_rewritten,
     events.ProbeAnswered: responses.on_probe_answered,
     events.SearchEnded: responses.on_search_ended,
+    events.Summarised: responses.on_summarised,
+    events.ReplyRejected: questions.on_reply_rejected,
+    events.WentBack: providers.on_went_back,
+    events.HistoryTranslated: providers.on_history_translated,
 }
 
 

@@ -33,6 +33,7 @@ from turnfold.engine.history.items import History
 from turnfold.engine.results import Failure
 from turnfold.engine.state import Call, CallStatus, Input, State, Ticket, Turn
 from turnfold.engine.transitions.conversation import (
+    configured,
     detached,
     opened,
     placed,
@@ -78,16 +79,16 @@ def on_stop_asked(state: State, event: StopAsked) -> State:
     """Marks an unfinished turn as stopping. It runs once more, only to be wound up."""
     if not state.turn.unfinished:
         return state
-    return revise_turn(_abandoning(state), status="running", stopping=True, search=None)
+    return revise_turn(
+        _abandoning(state), status="running", stopping=True, search=None, question=None
+    )
 
 
 def on_configured(state: State, event: Configured) -> State:
-    """Changes the settings, which ends the chain. Another model has accepted nothing so far."""
-    old, new = state.settings, event.settings
-    accepted = state.conversation.accepted if (old.model, old.url) == (new.model, new.url) else 0
-    if old.url != new.url:
-        state = revise(state, carried={})
-    return revise(evolve(state, settings=new), chain=None, request_fields=None, accepted=accepted)
+    """Changes the settings. A step that is under way is finished under the old ones."""
+    if state.turn.status == "running" and (state.draft or state.conversation.calls):
+        return evolve(state, next_settings=event.settings)
+    return configured(state, event.settings)
 
 
 def on_imported(state: State, event: Imported) -> State:
@@ -103,10 +104,14 @@ def on_imported(state: State, event: Imported) -> State:
 
 
 def on_compacted(state: State, event: Compacted) -> State:
-    """Replaces the history, and drops any response that was built on the old one."""
-    if state.draft:
+    """Replaces the history. An answer in flight will join the new one; other requests are lost."""
+    if state.draft and state.draft.purpose not in ("answer", "successor"):
         state = detached(state, state.connection.given_up("history_changed"))
-    return _starting_from(revise_turn(state, failure=None), edited(state.history, event.items))
+    failure = state.turn.failure if state.turn.status == "running" else None
+    state = revise_turn(state, failure=failure, search=None)
+    needs_repair = state.conversation.needs_repair and bool(state.conversation.calls)
+    state = _starting_from(state, edited(state.history, event.items))
+    return revise(state, needs_repair=needs_repair, changed_in_flight=state.draft is not None)
 
 
 def on_warm_up_asked(state: State, event: WarmUpAsked) -> State:
@@ -139,8 +144,9 @@ def on_turn_resumed(state: State, event: TurnResumed) -> State:
         return state
     if event.run_open_calls:
         state = revise(state, calls=tuple(map(_asked_for, state.conversation.calls)))
-    steps = 0 if turn.status == "failed" else turn.steps
-    return with_input_placed(_running(state, evolve(turn, steps=steps, tried=(), failure=None)))
+    if turn.status == "failed":
+        turn = evolve(turn, steps=0, budget_from=turn.usage)
+    return with_input_placed(_running(state, evolve(turn, tried=(), failure=None, question=None)))
 
 
 def on_turn_ended(state: State, event: TurnEnded) -> State:
@@ -153,7 +159,8 @@ def on_turn_ended(state: State, event: TurnEnded) -> State:
     if event.status == "paused":
         return revise_turn(state, status="paused")
     if event.status == "failed":
-        return revise_turn(state, status="failed", failure=turn.failure or STEP_LIMIT, search=None)
+        failure = event.failure or turn.failure or STEP_LIMIT
+        return revise_turn(state, status="failed", failure=failure, search=None)
     state = with_receipts(state)
     if any(entry.stage != "note" for entry in state.conversation.inbox):
         return with_input_placed(_next_turn(revise(state, tickets=())))
@@ -192,17 +199,24 @@ def _interrupted(state: State, connection: ConnectionState) -> State:
     state = revise(detached(state, connection), warm_up_wanted=False)
     if state.turn.status != "running":
         return state
-    return revise_turn(state, status="interrupted", search=None)
+    return revise_turn(state, status="interrupted", search=None, question=None)
 
 
 def _taken_over(state: State, seed: int, doubt: Callable[[Call], Call]) -> State:
     state = _interrupted(state, ConnectionState(attempt=state.connection.attempt, seed=seed))
+    state = configured(state, state.next_settings) if state.next_settings else state
     return revise(evolve(state, format1=None), calls=tuple(map(doubt, state.conversation.calls)))
 
 
 def _starting_from(state: State, history: History) -> State:
     return revise(
-        state, history=history, chain=None, accepted=0, input_from=len(history), needs_repair=False
+        state,
+        history=history,
+        chain=None,
+        measured=None,
+        accepted=0,
+        input_from=len(history),
+        needs_repair=False,
     )
 
 

@@ -22,7 +22,18 @@ from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.updates import ReasoningDelta, TextDelta
 from turnfold.replay.reading import paced, read_log, request_at, state_at
 
-_KINDS_SHOWN = ("user", "tool", "result", "placeholder", "discard", "failure", "repair", "turn")
+_KINDS_SHOWN = (
+    "user",
+    "tool",
+    "result",
+    "placeholder",
+    "discard",
+    "failure",
+    "repair",
+    "compaction",
+    "provider",
+    "turn",
+)
 
 
 @click.command("replay")

@@ -5,12 +5,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import copy_context
+from functools import partial
 from typing import TypeAlias
 
 import anyio
 from anyio.abc import TaskGroup
 
 from turnfold.driver.backends import ToolTasks
+from turnfold.driver.hooks import HookRunner
 from turnfold.driver.journal import Journal
 from turnfold.driver.links import Links, Transports
 from turnfold.driver.listeners import Listener, notify
@@ -19,10 +21,18 @@ from turnfold.driver.loop import Driver
 from turnfold.driver.readers import Reader
 from turnfold.driver.tools.runner import ToolRunner, enclosing_keys
 from turnfold.engine import decisions, reducer
-from turnfold.engine.commands import Action, Dial, HangUp, RunTool, Send, StopTool
+from turnfold.engine.commands import Action, Consult, Dial, HangUp, RunTool, Send, StopTool
 from turnfold.engine.errors import UsageError
-from turnfold.engine.events import Cancelled, Event, InputAdded, Received, RequestSent, StopAsked
-from turnfold.engine.state import State
+from turnfold.engine.events import (
+    Cancelled,
+    Consulted,
+    Event,
+    InputAdded,
+    Received,
+    RequestSent,
+    StopAsked,
+)
+from turnfold.engine.state import Question, State
 from turnfold.engine.updates import TextDelta, Update
 from turnfold.options import Setup
 from turnfold.transports.secrets.fields import restore
@@ -41,7 +51,10 @@ class SessionDriver(Driver[State]):
     _decide = staticmethod(decisions.decide)
 
     setup: Setup
-    transports: Transports | None = None
+    transports: Sequence[Transports] = ()
+    """Those of the session's own provider, and then of each fallback."""
+    session: object
+    """What the step hook is given."""
 
     def __init__(self, session_id: str, journal: Journal, *, reproducible: bool) -> None:
         super().__init__(session_id, reproducible=reproducible)
@@ -50,6 +63,7 @@ class SessionDriver(Driver[State]):
         self._journal = journal
         self._readers: list[Reader] = []
         self._quiet_since = 0.0
+        self._dialled = 0
         self._context = copy_context()  # in which tools and listeners run
 
     @contextmanager
@@ -64,6 +78,8 @@ class SessionDriver(Driver[State]):
         state, callers = self.state, enclosing_keys()
         if callers and any(call.key in callers for call in state.conversation.calls):
             raise UsageError("a tool cannot wait for its own session's turn: return a result")
+        if self._hooks.is_caller:
+            raise UsageError("before_step cannot wait for its own session's turn")
         if isinstance(event, InputAdded):
             queued = state.seq + 1 if state.turn.status == "running" else None
         else:
@@ -110,6 +126,7 @@ class SessionDriver(Driver[State]):
             link_tasks, self.submit, self._receive, self.fail, lambda: self.setup.scrubber
         )
         self._tools = ToolRunner(self.session_id, tool_tasks, self._clock, self.submit, self.stop)
+        self._hooks = HookRunner(link_tasks, self.submit, self._abort)
         return await self._journal.load()
 
     async def _receive(self, attempt: int, frames: Sequence[str]) -> None:
@@ -144,19 +161,40 @@ class SessionDriver(Driver[State]):
         match action:
             case Send(RequestSent(attempt), text):
                 self._quiet_since = self._now()
-                self._links.send(attempt, restore(text, self.setup.secrets))
+                self._links.send(attempt, restore(text, self.setup.secrets_for(self._dialled)))
             case Send(steer, text):
                 self._links.send(steer.attempt, text)
             case RunTool(call=call):
                 self._context.run(self._tools.start, self.setup.tools[call.name], call)
             case StopTool(intent):
                 self._tools.stop(intent.key)
-            case Dial(intent) if self.transports:
-                self._links.dial(self.transports, intent)
+            case Dial(intent):
+                self._dialled = intent.target
+                self._links.dial(self.transports[intent.target], intent)
             case HangUp():
                 self._links.hang_up()
+            case Consult() if (question := self.state.turn.question) and not question.answered:
+                self._consult(question)
+
+    def _consult(self, question: Question) -> None:
+        hook, response = self.setup.hook, self.state.turn.response
+        if question.about == "step" and hook:
+            self._context.run(self._hooks.start, partial(hook, self.session), question.seq)
+            return
+        objection = None
+        try:
+            if question.about == "reply" and response:
+                self.setup.parse_reply(response.text)
+        except ValueError as error:
+            objection = str(error)
+        except Exception as error:  # a fault in one of the type's validators
+            self._abort(error)
+            return
+        self.submit(Consulted(question.seq, objection))
 
     def _publish(self, seq: int, updates: Sequence[Update]) -> None:
+        if not (question := self.state.turn.question) or question.answered:
+            self._hooks.cancel()
         for reader in self._readers:
             reader.receive(seq, updates)
         self._use_oldest_callers_context()
@@ -183,8 +221,8 @@ class SessionDriver(Driver[State]):
             for listener in self.listeners:
                 if release := getattr(listener, "release", None):
                     self._notify(release, self.state)
-            if self.transports:
-                await self.transports.aclose()
+            for transports in self.transports:
+                await transports.aclose()
 
     def _announce(self, entries: Sequence[Entry]) -> None:
         """Tells `logging` and the listeners about events that are now stored."""

@@ -10,6 +10,7 @@ from itertools import tee
 from attrs import frozen
 
 from turnfold.engine.errors import StoreError, UsageError
+from turnfold.engine.events import FORMAT
 from turnfold.engine.inspection.pruning import pruned
 from turnfold.engine.log.codec import decode, decode_log, encode
 from turnfold.engine.log.echoes import Echoes
@@ -71,8 +72,10 @@ def _prune(store: Store, session: str) -> Pruning:
 
 
 def _records(writer: Writer, session: str) -> Iterator[str]:
-    echoes = Echoes()
+    echoes = None  # until a record names the format, which an earlier release can then refuse
     for event in pruned(decode_log(writer.read(), session)):
+        if not echoes and getattr(event, "format", None) == FORMAT:
+            echoes = Echoes()
         yield encode(event, echoes)
 
 

@@ -26,6 +26,7 @@ class Tool:
     idempotent: bool = False
     timeout: float | None = None
     gate: Gate | None = None
+    max_output: int | None = field(default=None, kw_only=True)
 
     @name.validator
     def _check_name(self, _: object, name: str) -> None:
@@ -63,6 +64,7 @@ class CallOptions(TypedDict, total=False):
 
     idempotent: bool
     timeout: float | None
+    max_output: int | None
     needs_approval: bool
 
 
@@ -87,6 +89,7 @@ def tool(
     parameters: Mapping[str, Any] | None = None,
     idempotent: bool = False,
     timeout: float | None = None,
+    max_output: int | None = None,
     needs_approval: bool = False,
 ) -> Tool | Callable[[Function], Tool]:
     """Makes a tool of a function, with options. It works as a decorator too.
@@ -94,7 +97,8 @@ def tool(
     `parameters` is a JSON schema to use in place of the signature, as MCP tools bring; the
     function then gets the arguments as keywords, unchecked. An `idempotent` tool is run again
     when a crash has left its outcome unknown. `timeout` is in seconds. With `needs_approval` the
-    turn pauses until the host approves or denies the call.
+    turn pauses until the host approves or denies the call. Of a result longer than `max_output`
+    characters, the model sees the start and the end.
     """
 
     def make(function: Function) -> Tool:
@@ -105,7 +109,16 @@ def tool(
             raise UsageError("this is a Tool already: wrap its .function, and give every option")
         gate: Gate | None = "approval" if needs_approval else None
         title = name or _name_of(function)
-        return Tool(function, title, description, parameters, idempotent, timeout, gate)
+        return Tool(
+            function,
+            title,
+            description,
+            parameters,
+            idempotent,
+            timeout,
+            gate,
+            max_output=max_output,
+        )
 
     return make if function is None else make(function)
 
@@ -131,7 +144,15 @@ def prepare(given: Tool | Function) -> PreparedTool:
         description, schema = signature.description, signature.arguments.schema
         bind = partial(_bind, tool_.function, signature.arguments.parse, signature.positional)
     description = description if tool_.description is None else tool_.description
-    spec = ToolSpec(tool_.name, description, schema, tool_.idempotent, tool_.timeout, tool_.gate)
+    spec = ToolSpec(
+        tool_.name,
+        description,
+        schema,
+        tool_.idempotent,
+        tool_.timeout,
+        tool_.gate,
+        max_output=tool_.max_output,
+    )
     return PreparedTool(spec, bind)
 
 

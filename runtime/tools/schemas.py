@@ -5,10 +5,10 @@ import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
 from types import SimpleNamespace
-from typing import Annotated, Any, NotRequired, get_type_hints
+from typing import Annotated, Any, NotRequired, get_origin, get_type_hints
 
 import docstring_parser
-from attrs import frozen
+from attrs import evolve, frozen
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
@@ -41,17 +41,20 @@ class Shape:
 
     schema: Item
     adapter: TypeAdapter[Any]
+    field: str | None = None
+    """The one field that holds the value, if that is no object itself."""
 
     def parse(self, text: str) -> Any:
         """Returns the value in `text`, or raises a `ValueError` that a model can act on."""
         try:
-            return self.adapter.validate_json(text)
+            value = self.adapter.validate_json(text)
         except ValidationError as error:
             faults = (
                 f"{'.'.join(map(str, fault['loc'])) or 'the whole'}: {fault['msg']}"
                 for fault in error.errors()
             )
             raise ValueError("; ".join(faults)) from None
+        return value if self.field is None else value[self.field]
 
 
 @frozen
@@ -127,16 +130,25 @@ def _field(parameter: Parameter, description: str | None) -> object:
     return NotRequired[Annotated[kind, Field(default=default)]]
 
 
-@lru_cache(maxsize=256)
-def output_shape(kind: type) -> Shape:
+def output_shape(kind: Any) -> Shape:
     """Returns the shape of a structured reply. Each dialect makes its own strict form of it."""
+    if not isinstance(kind, type) and get_origin(kind) is None:
+        raise UsageError(
+            f"output must be a type, such as a dataclass or a list of one, not {kind!r:.60}"
+        )
+    return (_output_shape if _hashable(kind) else _output_shape.__wrapped__)(kind)
+
+
+@lru_cache(maxsize=256)
+def _output_shape(kind: Any) -> Shape:
     try:
         shape = _shape(kind)
+        if shape.schema.get("type") == "object":
+            return shape
+        # Providers want an object at the root.
+        return evolve(_shape(TypedDict("Output", {"value": kind})), field="value")  # type: ignore[operator]
     except PydanticUserError as error:
         raise UsageError(f"output is not a type that JSON can describe: {error}") from None
-    if shape.schema.get("type") != "object":
-        raise UsageError("output must be a pydantic model, a dataclass or a TypedDict")
-    return shape
 
 
 def _shape(kind: Any) -> Shape:

@@ -53,13 +53,9 @@ def test_a_new_log_starts_with_its_settings_and_its_history_repaired():
 
 
 @pytest.mark.parametrize("scene", [answered, lambda: Play().imports(*(GO, HI))])
-def test_a_session_that_has_begun_keeps_its_history_and_dialect(scene):
+def test_a_session_that_has_begun_keeps_its_history(scene):
     state = scene().state
     assert asking.opening(state, state.settings, [GO], "u", 3) == [events.Resumed(3)]
-    assert refusal(asking.opening, state, Settings(dialect="chat"), None, "u", 3) == (
-        "this session's history is in the responses dialect, and cannot go on in the chat "
-        "dialect: give a URL of the same API"
-    )
 
 
 def test_a_session_in_which_nothing_was_said_may_change_dialect():
@@ -89,11 +85,13 @@ def test_settings_that_cannot_work(changes, message):
     assert refusal(asking.configure, State(), Settings(**changes)) == message
 
 
-def test_settings_and_history_change_only_between_turns():
+def test_settings_change_at_once_between_turns_and_else_after_the_step():
     assert asking.configure(answered().state, SETTINGS) == [events.Configured(SETTINGS)]
-    state, wait = asked().state, "while a turn is running: wait for its reply"
-    assert refusal(asking.configure, state, SETTINGS) == f"cannot change settings {wait}"
-    assert refusal(asking.compact, state, "Short") == f"cannot compact {wait}"
+    play = asked()
+    before = play.state.settings
+    state = play.take(*asking.configure(play.state, SETTINGS)).state
+    assert (state.settings, state.configured) == (before, SETTINGS)
+    assert play.hear(completed("r1", HI)).state.settings == play.crash().state.settings == SETTINGS
 
 
 def test_nothing_is_asked_of_a_session_without_a_model():
@@ -229,6 +227,4 @@ def test_compaction_takes_a_summary_or_a_sound_history():
         assert refusal(asking.compact, state, items) == (
             "a compacted history must hold something, and no unanswered call"
         )
-    assert refusal(asking.compact, calling("gated").state, "Short") == (
-        "cannot compact while calls are open: finish the turn with resume()"
-    )
+    assert asking.compact(calling("gated").state, "Short") == events.Compacted((summary, (1, 2)))

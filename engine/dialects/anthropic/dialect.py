@@ -32,6 +32,7 @@ class Anthropic(Dialect):
     # Compatible servers know this version, and the later one rejects `temperature`.
     headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2023-06-01"}
     key_header = "x-api-key"
+    no_calls: ClassVar[object] = {"type": "none"}
     schema_rules = ANTHROPIC
     defaults: ClassVar[Mapping[str, Default]] = {
         "cache_control": Default("cache_control", "cache.?control|prompt.caching"),

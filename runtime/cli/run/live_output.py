@@ -13,6 +13,7 @@ from turnfold.engine.connection import ConnectionState
 from turnfold.engine.updates import (
     CallFinished,
     CallStarted,
+    CompactionStarted,
     ConnectionChanged,
     Discard,
     ResponseFinished,
@@ -45,6 +46,8 @@ class LiveOutput:
                 self.note(f"-> {call.name} {_preview(call.arguments)}")
             case CallFinished(call) if call.result:
                 self.note(f"<- {call.name} {_preview(call.result.text)}")
+            case CompactionStarted():
+                self.note("[summarising the conversation, to fit the context window]")
             case ConnectionChanged(ConnectionState(status="reconnecting") as connection):
                 count = f" {connection.retries}" if connection.retry_at else ""
                 self.note(f"[retry{count}: {connection.last_failure}]")

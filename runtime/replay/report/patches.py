@@ -40,7 +40,7 @@ def _between(old: Any, new: Any, path: Path) -> Iterator[Patch]:
     elif attrs.has(type(new)) and type(old) is type(new):
         for name in attrs.fields_dict(type(new)):
             yield from _between(getattr(old, name), getattr(new, name), (*path, name))
-    elif isinstance(new, tuple):
+    elif isinstance(new, tuple) and isinstance(old, tuple):
         for position, pair in enumerate(zip(old, new, strict=False)):
             yield from _between(pair[0], pair[1], (*path, position))
         if len(old) != len(new):

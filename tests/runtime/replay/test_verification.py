@@ -53,7 +53,7 @@ def test_a_decision_may_not_be_skipped():
     log = then(upto(record(), events.InputAdded), events.Cancelled())
     assert str(verify(log)) == (
         "event 4: the log has Cancelled, but the engine decides "
-        "Dialing(attempt=1, route='websocket')"
+        "Dialing(attempt=1, route='websocket', target=0)"
     )
 
 
@@ -73,7 +73,8 @@ def test_a_decision_may_not_be_invented():
 
 def test_a_decision_is_made_at_once():
     assert verify(changed(record(), events.Dialing, at=2.0)) == Divergence(
-        4, "Dialing(attempt=1, route='websocket') was due at 0.0, but the log has it at 2.0"
+        4,
+        "Dialing(attempt=1, route='websocket', target=0) was due at 0.0, but the log has it at 2.0",
     )
 
 

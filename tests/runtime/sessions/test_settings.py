@@ -41,9 +41,6 @@ async def test_a_stored_session_keeps_what_is_left_out():
             await session.send("One")
         async with open_session("s", store=store, model="other") as session:
             await session.send("Two")
-        with pytest.raises(UsageError, match="in the chat dialect"):
-            async with open_session("s", store=store, url=provider.url):
-                pass
     for request, model in zip(provider.requests, ("m", "other"), strict=True):
         body = request.body
         assert (body["model"], body["store"], body["messages"][0]["role"]) == (
@@ -70,7 +67,7 @@ async def test_a_transport_of_ones_own_keeps_the_stored_url():
         ({"metadata": object()}, "cannot be sent as JSON"),
         ({"idle_timeout": -1}, "idle_timeout must be"),
         ({"retry": 3}, "must be a RetryPolicy"),
-        ({"output": int}, "output must be"),
+        ({"output": 3}, "output must be"),
         ({"listeners": print}, "listeners must be a list"),
     ],
 )
@@ -155,15 +152,6 @@ async def test_the_servers_compaction_keeps_the_chain_and_shrinks_a_full_resend(
     assert [item.get("type") for item in full.body["input"]] == ["compaction", "message", None]
 
 
-async def test_nothing_changes_under_a_running_turn(autojump_clock):
-    async with session_with(SimulatedProvider(pace=1)) as session, session.stream("Go"):
-        with pytest.raises(UsageError, match="while a turn is running"):
-            await session.compact("Short.")
-        with pytest.raises(UsageError, match="while a turn is running"):
-            await session.configure(model="other")
-        assert session.state.settings.model == "m"
-
-
 async def test_a_turn_chains_from_its_warm_up():
     provider = SimulatedProvider([Say("Hi.")])
     async with session_with(
@@ -210,7 +198,7 @@ class Verdict(pydantic.BaseModel):
 )
 async def test_structured_output_is_asked_for_and_parsed(dialect, path):
     provider = SimulatedProvider([Say('{"guilty": true, "note": null}'), Say("Perhaps.")])
-    async with session_with(provider, dialect, output=Verdict) as session:
+    async with session_with(provider, dialect, output=Verdict, output_retries=0) as session:
         assert (await session.send("Judge")).output == Verdict(guilty=True)
         with pytest.raises(OutputInvalid) as caught:
             await session.send("Again")

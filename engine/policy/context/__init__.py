@@ -1,0 +1,1 @@
+"""Keeps a history within the model's context window."""
