@@ -86,14 +86,17 @@ class Worker:
 
     async def work(self, doomed: Semaphore | None = None, lifetime: int = 0) -> None:
         """Run turns until killed. Without `doomed` to signal, run just one."""
-        tools = [self.charge, tool(self.look_up, idempotent=True)]
+        tools = [
+            tool(self.charge, concurrent=True),
+            tool(self.look_up, idempotent=True, concurrent=True),
+        ]
         async with open_session(
             self.session, model="any", tools=tools, store=self.store, url=self.url
         ) as session:
             if doomed:
                 last = session.state.seq + lifetime
                 session.subscribe(lambda event, _: doomed.release() if event.seq >= last else None)
-            if self.resumes and session.state.turn.status != "idle":
+            if self.resumes and session.state.turn.unfinished:
                 await self._turn(session, None)
             for number in count() if doomed else [0]:
                 await self._turn(session, f"{self.name}.{number}")

@@ -209,8 +209,9 @@ def _require_model(state: State) -> None:
 def _require_tools(state: State) -> None:
     """Refuses a writer that lacks a tool, which would use up a call that another could run."""
     for call in state.conversation.calls:
-        due = call.status == "pending" and not call.skip_reason
-        if due and not (awaited(call, state.settings) or state.settings.tool(call.name)):
+        if awaited(call, state.settings):
+            return  # it holds back the rest
+        if call.status == "pending" and not (call.skip_reason or state.settings.tool(call.name)):
             raise UsageError(
                 f"the unfinished turn has to run {call.name!r}: pass that tool to open_session, "
                 f"or supply() the result of call {call.key!r}"

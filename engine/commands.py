@@ -6,6 +6,7 @@ from attrs import field, frozen
 
 from turnfold.engine.events import (
     CallClosed,
+    CheckStarted,
     Conclusion,
     Consulting,
     Dialing,
@@ -39,6 +40,14 @@ class Send:
 
     intent: RequestSent | SteerSent
     text: str = field(repr=False)
+
+
+@frozen
+class CheckCall:
+    """Check the call as its `ToolSpec.check` says, and report `CallChecked` or `ToolFinished`."""
+
+    intent: CheckStarted
+    call: Call
 
 
 @frozen
@@ -77,5 +86,5 @@ class Wake:
     at: float
 
 
-Action: TypeAlias = Dial | HangUp | Send | RunTool | StopTool | Consult | Record
+Action: TypeAlias = Dial | HangUp | Send | CheckCall | RunTool | StopTool | Consult | Record
 Command: TypeAlias = Action | Wake

@@ -58,16 +58,17 @@ def decide(state: State) -> Sequence[Command]:
     if due is not None and state.at >= due:
         return (recovery.after_timeout(state, reason),)
 
-    open_calls = state.conversation.calls
-    if actions := [action for call in open_calls if (action := calls.next_action(state, call))]:
-        return actions
+    if action := calls.next_action(state):
+        return (action,)
     step = _next_step(state)
     if step is not None and not isinstance(step, Wake):
         return (step,)
 
     times = [due, step.at if step else None]
     if state.turn.status == "running":
-        times += [calls.deadline(call, state.settings) for call in open_calls]
+        times += [
+            calls.deadline(call, state.settings) for call in state.conversation.calls.executing
+        ]
     soonest = min(filter(None, times), default=None)
     return () if soonest is None else (Wake(soonest),)
 
@@ -121,7 +122,7 @@ def _next_step(state: State) -> Command | None:
         if not conversation.warm_up_wanted:
             return None
         return _toward_request(state, lambda: requests.request(state, warm_up=True))
-    if any(call.executing for call in conversation.calls):
+    if calls.is_busy(state):
         return None
     if turn.search:
         step = search.next_step(state, turn.search)

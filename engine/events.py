@@ -36,7 +36,9 @@ HangUpReason: TypeAlias = Literal[
     "closed",
     "stopped",
 ]
-CloseReason: TypeAlias = Literal["not_run", "cut_short", "no_such_tool", "unknown", "timeout"]
+CloseReason: TypeAlias = Literal[
+    "not_run", "cut_short", "no_such_tool", "unknown", "timeout", "crashed"
+]
 Remedy: TypeAlias = Literal[
     "back_off",  # wait, then send the full history on a new connection
     "resend",  # the parent is gone: send the full history at once
@@ -84,6 +86,8 @@ class NewCall:
     request: ToolCall
     gate: Gate | None = None
     skip_reason: CloseReason | None = None
+    unchecked: bool = False
+    """Whether the host must check it before a person is asked."""
 
 
 @frozen
@@ -267,6 +271,32 @@ class Closed(Event):
 
 
 @frozen
+class CallChecked(Event):
+    """A call's arguments are valid. Invalid ones get `ToolFinished` with an error instead."""
+
+    key: str
+    waived: bool = False
+    """Whether the host's rule found that they need no approval."""
+    error: str | None = None
+    """The kind of exception that the rule raised, if it gave no answer."""
+
+
+@frozen
+class ToolBegan(Event):
+    """A tool that has a timeout is now at work, having waited for the store and a thread."""
+
+    key: str
+
+
+@frozen
+class ToolProgressed(Event):
+    """A running tool said how it is getting on. The model is not told."""
+
+    key: str
+    text: str
+
+
+@frozen
 class ToolFinished(Event):
     """A tool returned or raised, or the host supplied the result."""
 
@@ -332,6 +362,13 @@ class SteerSent(Intent):
     digest: str
     response: str | None = None
     """The id of the response that it steers."""
+
+
+@frozen
+class CheckStarted(Intent):
+    """The host is about to check a call."""
+
+    key: str
 
 
 @frozen

@@ -110,6 +110,12 @@ class ToolSpec:
     gate: Gate | None = None
     max_output: int | None = field(default=None, validator=_limit, kw_only=True)
     """The characters of a result that the model sees."""
+    concurrent: bool = False
+    """Whether its calls may overlap with neighbours that are concurrent too."""
+    check: Literal["arguments", "approval"] | None = None
+    """What the host checks on `CheckCall`: the arguments, or also whether they need approval."""
+    reports_beginning: bool = False
+    """Whether the host reports `ToolBegan`. If so, `timeout` counts from that."""
 
 
 @frozen

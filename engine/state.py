@@ -2,53 +2,21 @@
 
 from typing import Literal, TypeAlias
 
-from attrs import Factory, frozen
+from attrs import Factory, field, frozen
 
+from turnfold.engine.calls import Call as Call
+from turnfold.engine.calls import Calls, calls_of
 from turnfold.engine.connection import ConnectionState
-from turnfold.engine.events import Chain, CloseReason, Remedy
+from turnfold.engine.events import Chain, Remedy
 from turnfold.engine.history.index import Index
 from turnfold.engine.history.items import History, Item
 from turnfold.engine.history.messages import Message
 from turnfold.engine.history.rope import Rope, Text
-from turnfold.engine.results import Failure, Response, Result, ToolCall, Usage
-from turnfold.engine.settings import DialectName, Gate, Settings
+from turnfold.engine.results import Failure, Response, Usage
+from turnfold.engine.settings import DialectName, Settings
 
-CallStatus: TypeAlias = Literal["pending", "running", "stopping", "unknown", "finished"]
 TurnStatus: TypeAlias = Literal["idle", "running", "paused", "interrupted", "failed", "stopped"]
 Purpose: TypeAlias = Literal["answer", "warm_up", "successor", "probe", "summary"]
-
-
-@frozen
-class Call:
-    """One tool call and how far it has come."""
-
-    key: str
-    """Unique, and the same after a crash. It names the session, the response and the position."""
-    request: ToolCall
-    status: CallStatus = "pending"
-    gate: Gate | None = None
-    approved: bool = False
-    started_at: float | None = None
-    rerun: bool = False
-    """Whether an earlier run, of unknown outcome, came before the latest start."""
-    skip_reason: CloseReason | None = None
-    """Why it is to get a placeholder and not to run."""
-    result: Result | None = None
-
-    @property
-    def name(self) -> str:
-        """The tool's name."""
-        return self.request.name
-
-    @property
-    def arguments(self) -> str:
-        """The arguments as the model wrote them."""
-        return self.request.arguments
-
-    @property
-    def executing(self) -> bool:
-        """Whether its tool is at work in this process."""
-        return self.status == "running" or self.status == "stopping"
 
 
 @frozen
@@ -114,7 +82,7 @@ class Conversation:
 
     uid: str = ""
     history: History = Factory(History)
-    calls: tuple[Call, ...] = ()
+    calls: Calls = field(default=Calls(), converter=calls_of)
     """The last response's calls, until all of them have results."""
     inbox: tuple[Input, ...] = ()
     chain: Chain | None = None

@@ -64,6 +64,14 @@ class CallStarted:
 
 
 @frozen
+class CallProgress:
+    """A running tool says how it is getting on."""
+
+    call: Call
+    text: str
+
+
+@frozen
 class CallFinished:
     """A call has its `result`: the tool's own, or a placeholder."""
 
@@ -128,6 +136,7 @@ Update: TypeAlias = (
     | Discard
     | ResponseFinished
     | CallStarted
+    | CallProgress
     | CallFinished
     | ConnectionChanged
     | CompactionStarted

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from turnfold.engine.decisions import decide
+from turnfold.engine.policy.calls import is_busy
 from turnfold.engine.state import State
 from turnfold.properties.laws import LOG_LAWS
 from turnfold.properties.walks import Walk, next_facts, walks
@@ -33,8 +34,7 @@ class SessionMachine(RuleBasedStateMachine):
     def a_running_turn_is_never_stuck(self) -> None:
         """A running turn always waits for a tool or a timer, so something will move it on."""
         if self.state.turn.status == "running" and not self.state.connection.stopped:
-            calls = self.state.conversation.calls
-            assert decide(self.state) or any(call.executing for call in calls)
+            assert decide(self.state) or is_busy(self.state)
 
     @invariant()
     def a_chain_lives_only_on_an_open_socket(self) -> None:

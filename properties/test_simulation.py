@@ -5,10 +5,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 
 from turnfold.engine import encode, events
+from turnfold.engine.policy import calls
 from turnfold.engine.transitions import table
 from turnfold.properties import Crash, Resume, Schedule, Send, fault_schedules, simulate
 from turnfold.stores import SqliteStore
-from turnfold.testing import Call, Drop, Incomplete, PauseTurn, Say
+from turnfold.testing import Answer, Call, Drop, Incomplete, PauseTurn, Say
 from turnfold.transports import Endpoint, transport_for
 
 
@@ -93,6 +94,23 @@ class TestTheChecksCanFail:
         monkeypatch.setattr("turnfold.driver.loop.DURABLE", frozenset())
         with pytest.raises(AssertionError, match="was acknowledged"):
             simulate(Schedule(disk=(Crash(3),)))
+
+    def test_a_stop_that_is_not_synced(self, monkeypatch):
+        durable = events.DURABLE - {events.StopAsked, events.TurnEnded}
+        monkeypatch.setattr("turnfold.driver.loop.DURABLE", durable)
+        with pytest.raises(AssertionError, match="a stop was acknowledged"):
+            simulate(Schedule(acts=(Send(stop_after=0.02), Send()), disk=(Crash(4),)))
+
+    def test_a_key_that_is_forgotten(self, monkeypatch):
+        monkeypatch.setattr("turnfold.engine.transitions.turns.with_receipts", lambda state: state)
+        with pytest.raises(AssertionError, match=r"sent twice|two replies"):
+            simulate(Schedule(acts=(Send(keyed=True),)))
+
+    def test_calls_that_overlap(self, monkeypatch):
+        decide = calls._in_its_turn
+        monkeypatch.setattr(calls, "_in_its_turn", lambda call, _, rest: decide(call, (), rest))
+        with pytest.raises(AssertionError, match="is not concurrent"):
+            simulate(Schedule(steps=(Answer(CHARGE, CHARGE),)))
 
     def test_a_turn_that_never_ends(self, monkeypatch):
         monkeypatch.setitem(table._TRANSITIONS, events.TurnResumed, lambda state, event: state)

@@ -19,7 +19,9 @@ from turnfold.properties.histories import sound_histories
 
 _TOOLS = (
     ToolSpec("plain", timeout=30),
-    ToolSpec("safe", idempotent=True),
+    ToolSpec("safe", idempotent=True, concurrent=True),
+    ToolSpec("timed", timeout=30, concurrent=True, reports_beginning=True),
+    ToolSpec("ruled", gate="approval", check="approval"),
     ToolSpec("gated", gate="approval"),
     ToolSpec("outside", gate="result"),
 )
@@ -111,6 +113,8 @@ def _expected(state: State) -> list[st.SearchStrategy[Event]]:
     facts: list[Event] = [
         events.CallApproved(call.key) for call in pending_calls(state) if call.gate == "approval"
     ]
+    if (unchecked := state.conversation.calls.next_unchecked) and unchecked.check == "running":
+        facts += [events.CallChecked(unchecked.key, waived) for waived in (True, False)]
     if state.connection.status == "connecting":
         facts.append(events.Opened(attempt))
     expected = [st.just(fact) for fact in facts]
@@ -130,6 +134,8 @@ def _possible(state: State) -> list[st.SearchStrategy[Event]]:
         possible += [
             st.builds(events.ToolFinished, keys, _RESULTS),
             st.builds(events.ToolStopped, keys),
+            st.builds(events.ToolBegan, keys),
+            st.builds(events.ToolProgressed, keys, _TEXT),
             st.builds(events.CallDenied, keys, _TEXT),
         ]
     return [*possible, *_replacements(state)]

@@ -41,6 +41,7 @@ from turnfold.engine.settings import RetryPolicy as RetryPolicy
 from turnfold.engine.state import Call as Call
 from turnfold.engine.state import State as State
 from turnfold.engine.updates import CallFinished as CallFinished
+from turnfold.engine.updates import CallProgress as CallProgress
 from turnfold.engine.updates import CallStarted as CallStarted
 from turnfold.engine.updates import CompactionFinished as CompactionFinished
 from turnfold.engine.updates import CompactionStarted as CompactionStarted

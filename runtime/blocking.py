@@ -10,6 +10,7 @@ from contextlib import (
     AbstractContextManager,
     ExitStack,
     contextmanager,
+    suppress,
 )
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -39,6 +40,9 @@ def _wait(portal: BlockingPortal, work: Callable[[], Awaitable[T]]) -> T:
         raise SessionClosed(f"the session cannot be used from here: {error}") from None
     try:
         with interrupts.announcing():
+            while not future.done():
+                with suppress(TimeoutError):
+                    future.exception(interrupts.LONGEST_SLEEP)
             return future.result()
     except BaseException:
         future.cancel()  # Ctrl-C cancels the turn
@@ -119,6 +123,20 @@ class BlockingSession:
             yield BlockingStream(self._portal, turn)
 
 
+def _wait_for_tools(portal: BlockingPortal, session: Session) -> None:
+    """Closes the session. The portal would too, but may sleep through the second Ctrl-C."""
+
+    def wait() -> None:
+        with suppress(SessionClosed):
+            _wait(portal, session._driver.wind_up)
+
+    try:
+        wait()
+    except KeyboardInterrupt:
+        wait()
+        raise
+
+
 def _on_a_thread(
     open_async: Callable[P, AbstractAsyncContextManager[Session]],
 ) -> Callable[P, AbstractContextManager[BlockingSession]]:
@@ -140,6 +158,7 @@ def _on_a_thread(
             finally:
                 # The portal waits for a closing session even after Ctrl-C, and so would hide it.
                 closing.enter_context(interrupts.relaying())
+                _wait_for_tools(portal, session)
 
     return open_blocking
 

@@ -9,7 +9,16 @@ from turnfold.engine.state import State
 from turnfold.engine.transitions import calls
 
 _FROM_A_LINK = (events.Opened, events.Received, events.Closed)
-_ABOUT_A_CALL = (events.ToolFinished, events.ToolStopped, events.CallApproved, events.CallDenied)
+_ABOUT_A_CALL = (
+    events.CheckStarted,
+    events.CallChecked,
+    events.ToolBegan,
+    events.ToolProgressed,
+    events.ToolFinished,
+    events.ToolStopped,
+    events.CallApproved,
+    events.CallDenied,
+)
 # Repair mends other things too, which only some hosts refuse and a live session leaves alone.
 _UNPAIRED = ("missing_result", "orphan_result")
 
@@ -42,7 +51,9 @@ class Invariants:
         if isinstance(event, events.ToolStopped) and not event.began:
             self._started.pop(event.key, None)
         if isinstance(event, _ABOUT_A_CALL):
-            return self._concerning(state, event.key, isinstance(event, events.CallApproved))
+            waives = isinstance(event, events.CallChecked) and event.waived
+            approves = waives or isinstance(event, events.CallApproved)
+            return self._concerning(state, event.key, approves)
         return None
 
     def _concerning(self, state: State, key: str, approves: bool) -> str | None:

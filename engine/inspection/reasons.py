@@ -32,6 +32,7 @@ FOR_A_PLACEHOLDER: dict[CloseReason, str] = {
     "no_such_tool": "there is no tool of that name",
     "unknown": "it may have run already, and is not run twice",
     "timeout": "it passed its timeout",
+    "crashed": "its process has died too often while it ran",
 }
 
 _FOR_ENDING: dict[Ending, str] = {
@@ -81,6 +82,8 @@ def for_running(call: Call) -> str:
     """Says why a tool may run."""
     if call.status == "unknown":
         return "its outcome was unknown, and it is idempotent"
+    if call.check == "waived":
+        return "its arguments need no approval"
     return "the host approved it" if call.approved else "the model called it in a finished response"
 
 

@@ -152,7 +152,8 @@ def _of_link(moment: Moment) -> Iterator[_Line]:
 
 def _of_calls(moment: Moment) -> Iterator[_Line]:
     event = moment.event
-    call = tool_calls.find(moment.before, getattr(event, "key", ""))
+    key = None if isinstance(event, events.InputAdded) else getattr(event, "key", None)
+    call = tool_calls.find(moment.before, key) if key else None
     if call is None:
         return
     label = _label(call)
@@ -174,6 +175,10 @@ def _of_calls(moment: Moment) -> Iterator[_Line]:
         yield "tool", f"{label} was cancelled", "", ""
     elif isinstance(event, events.CallApproved):
         yield "tool", f"{label} approved", "", ""
+    elif isinstance(event, events.CallChecked) and event.error:
+        yield "tool", f"{label} needs approval", f"its rule raised {event.error}", ""
+    elif isinstance(event, events.ToolProgressed):
+        yield "tool", f"{label} reports progress", "", event.text
 
 
 def _of_outcome(moment: Moment) -> Iterator[_Line]:

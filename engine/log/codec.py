@@ -11,6 +11,7 @@ from cattrs import Converter
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
 from turnfold.engine import events
+from turnfold.engine.calls import Call, Calls, calls_of
 from turnfold.engine.checksum import is_whole, seal
 from turnfold.engine.errors import FormatTooNew, LogDamaged
 from turnfold.engine.events import FORMAT, Event
@@ -62,6 +63,10 @@ converter.register_unstructure_hook(History, list)
 converter.register_structure_hook(History, lambda items, _: History().plus(items))
 converter.register_unstructure_hook(Index, dict)
 converter.register_structure_hook(Index, lambda entries, _: Index().plus(entries.items()))
+converter.register_unstructure_hook(Calls, lambda calls: converter.unstructure(list(calls)))
+converter.register_structure_hook(
+    Calls, lambda calls, _: calls_of(converter.structure(calls, list[Call]))
+)
 converter.register_structure_hook(float, _number)
 # Providers' items are JSON already, and frames are text: there is nothing to convert.
 converter.register_unstructure_hook_func(lambda kind: kind == Item, lambda item: item)

@@ -13,6 +13,7 @@ from turnfold.engine.events import (
     ResponseAccepted,
     Summarised,
     ToolFinished,
+    ToolProgressed,
     ToolStarted,
     TurnEnded,
     WentBack,
@@ -23,6 +24,7 @@ from turnfold.engine.transitions import calls
 from turnfold.engine.transitions.receipts import reply_of
 from turnfold.engine.updates import (
     CallFinished,
+    CallProgress,
     CallStarted,
     CompactionFinished,
     CompactionStarted,
@@ -77,6 +79,8 @@ def _of_event(before: State, event: Event, after: State) -> list[Update]:
         return [InputPlaced(event.seq)]
     if isinstance(event, ToolStarted) and (call := calls.find(after, event.key)):
         return [CallStarted(call)]
+    if isinstance(event, ToolProgressed) and (call := calls.find(after, event.key)):
+        return [CallProgress(call, event.text)] if call.executing else []
     if isinstance(event, (ToolFinished, CallClosed, CallDenied)) and (
         call := calls.find(before, event.key)
     ):

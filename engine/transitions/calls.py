@@ -12,10 +12,13 @@ from attrs import evolve
 
 from turnfold.engine.events import (
     CallApproved,
+    CallChecked,
     CallClosed,
     CallDenied,
+    CheckStarted,
     LateResultNoted,
     ResultsAdded,
+    ToolBegan,
     ToolFinished,
     ToolStarted,
     ToolStopped,
@@ -30,10 +33,8 @@ from turnfold.engine.transitions.conversation import require, revise, with_input
 
 def find(state: State, key: str) -> Call | None:
     """Returns the call with this key, while it is open or its real result may still come."""
-    for call in (*state.conversation.calls, *state.conversation.late_calls):
-        if call.key == key:
-            return call
-    return None
+    late = (call for call in state.conversation.late_calls if call.key == key)
+    return state.conversation.calls.get(key) or next(late, None)
 
 
 def is_running(state: State, key: str) -> bool:
@@ -51,12 +52,42 @@ def result_of(event: ToolFinished | CallClosed | CallDenied) -> Result:
     return Result(f"{denial} {event.reason}".rstrip(), is_error=True)
 
 
+def on_check_started(state: State, event: CheckStarted) -> State:
+    """Notes that the host is checking the call."""
+    require(_unanswered(state, event.key).check == "due", f"call {event.key} needs no check")
+    return _changed(state, event.key, check="running")
+
+
+def on_checked(state: State, event: CallChecked) -> State:
+    """Leaves the call at its gate, unless the check has waived its approval."""
+    call = state.conversation.calls.get(event.key)
+    if call is None or not call.unchecked:
+        return state
+    if event.waived and call.gate == "approval":
+        return _changed(state, event.key, check="waived", gate=None)
+    return _changed(state, event.key, check=None)
+
+
+def without_running_check(state: State) -> State:
+    """Makes a check that was cut off due again. Checks have no effects, so they may repeat."""
+    call = state.conversation.calls.next_unchecked
+    return _changed(state, call.key, check="due") if call else state
+
+
 def on_started(state: State, event: ToolStarted) -> State:
     """Marks the call as running. From here on, a crash leaves its outcome unknown."""
     call = _unanswered(state, event.key)
     require(not call.executing, f"call {event.key} is running already")
     rerun = call.status == "unknown"
-    return _changed(state, event.key, status="running", started_at=event.at, rerun=rerun)
+    return _changed(
+        state, event.key, status="running", started_at=event.at, began_at=None, rerun=rerun
+    )
+
+
+def on_began(state: State, event: ToolBegan) -> State:
+    """Notes the time from which the tool's timeout counts."""
+    call = state.conversation.calls.get(event.key)
+    return _changed(state, event.key, began_at=event.at) if call and call.executing else state
 
 
 def on_stopping(state: State, event: ToolStopping) -> State:
@@ -111,7 +142,7 @@ def on_finished(state: State, event: ToolFinished) -> State:
         if len(late_calls) == len(conversation.late_calls):
             return state
         state = revise(state, late_calls=late_calls)
-        if call not in conversation.calls:
+        if not conversation.calls.get(event.key):
             return revise(state, untold=(*conversation.untold, evolve(call, result=event.result)))
     return _changed(state, event.key, status="finished", result=event.result)
 
@@ -151,5 +182,4 @@ def _unanswered(state: State, key: str) -> Call:
 
 def _changed(state: State, key: str, **changes: Any) -> State:
     calls = state.conversation.calls
-    calls = tuple(evolve(call, **changes) if call.key == key else call for call in calls)
-    return revise(state, calls=calls)
+    return revise(state, calls=calls.replaced(evolve(calls[calls.positions[key]], **changes)))

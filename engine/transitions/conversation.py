@@ -30,7 +30,8 @@ def revise_turn(state: State, **changes: Any) -> State:
 
 def opened(call: NewCall) -> Call:
     """Returns the state of a call that has just been made."""
-    return Call(call.key, call.request, gate=call.gate, skip_reason=call.skip_reason)
+    check: Literal["due"] | None = "due" if call.unchecked else None
+    return Call(call.key, call.request, gate=call.gate, skip_reason=call.skip_reason, check=check)
 
 
 def restaged(state: State, stage: Literal["queued", "steer_accepted"]) -> tuple[Input, ...]:

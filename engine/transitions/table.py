@@ -37,6 +37,9 @@ _TRANSITIONS: dict[type[Event], Callable[[State, Any], State]] = {
     events.Consulted: questions.on_consulted,
     events.Opened: links.on_opened,
     events.Closed: links.on_closed,
+    events.CallChecked: calls.on_checked,
+    events.ToolBegan: calls.on_began,
+    events.ToolProgressed: lambda state, event: state,
     events.ToolFinished: calls.on_finished,
     events.ToolStopped: calls.on_stopped,
     # Intents
@@ -44,6 +47,7 @@ _TRANSITIONS: dict[type[Event], Callable[[State, Any], State]] = {
     events.HungUp: links.on_hung_up,
     events.RequestSent: responses.on_request_sent,
     events.SteerSent: responses.on_steer_sent,
+    events.CheckStarted: calls.on_check_started,
     events.ToolStarted: calls.on_started,
     events.ToolStopping: calls.on_stopping,
     events.CallClosed: calls.on_closed,

@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from attrs import evolve
 
+from turnfold.engine.calls import CallStatus
 from turnfold.engine.connection import ConnectionState
 from turnfold.engine.events import (
     Cancelled,
@@ -31,7 +32,8 @@ from turnfold.engine.events import (
 from turnfold.engine.history.edits import edited
 from turnfold.engine.history.items import History
 from turnfold.engine.results import Failure
-from turnfold.engine.state import Call, CallStatus, Input, State, Ticket, Turn
+from turnfold.engine.state import Call, Input, State, Ticket, Turn
+from turnfold.engine.transitions.calls import without_running_check
 from turnfold.engine.transitions.conversation import (
     configured,
     detached,
@@ -199,6 +201,7 @@ def _interrupted(state: State, connection: ConnectionState) -> State:
     state = revise(detached(state, connection), warm_up_wanted=False)
     if state.turn.status != "running":
         return state
+    state = without_running_check(state)
     return revise_turn(state, status="interrupted", search=None, question=None)
 
 
@@ -221,7 +224,7 @@ def _starting_from(state: State, history: History) -> State:
 
 
 def _cut_off(call: Call) -> Call:
-    return evolve(call, status="unknown") if call.executing else call
+    return evolve(call, status="unknown", crashes=call.crashes + 1) if call.executing else call
 
 
 def _from_elsewhere(call: Call) -> Call:

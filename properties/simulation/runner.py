@@ -128,6 +128,25 @@ def _check_safety(
         prompts = [text for text in request.user_texts if text.startswith("Prompt ")]
         assert len(set(prompts)) == len(prompts), f"input was sent twice: {prompts}"
     _check_nothing_lost(log, observed)
+    _check_order_and_stops(log, observed)
+
+
+def _check_order_and_stops(log: list[Event], observed: Observations) -> None:
+    state, stopped = State(), set()
+    for event in log:
+        state = reduce(state, event)
+        if isinstance(event, events.StopAsked):
+            stopped.add(state.turn.number)
+        if isinstance(event, (events.RequestSent, events.ToolStarted)) and not state.warming_up:
+            assert state.turn.number not in stopped, f"a stopped turn went on with {event}"
+        if isinstance(event, events.ToolStarted):
+            calls = list(state.conversation.calls)
+            earlier = calls[: [call.key for call in calls].index(event.key)]
+            assert all(c.result or c.executing for c in earlier), f"{event} jumped the queue"
+            running = [state.settings.tool(call.name) for call in calls if call.executing]
+            overlap = all(tool and tool.concurrent for tool in running)
+            assert len(running) == 1 or overlap, f"{event} overlaps, and is not concurrent"
+    assert observed.stopped <= stopped, "a stop was acknowledged, and is not in the log"
 
 
 def _check_nothing_lost(log: list[Event], observed: Observations) -> None:

@@ -23,6 +23,12 @@ class Send(Value):
     interject_after: float | None = None
     """When a second task sends input of its own."""
     steer: bool = False
+    keyed: bool = False
+    """Whether it has a key. If so, it is sent again until it has a reply, and at the end."""
+    stop_after: float | None = None
+    """When another task stops the turn."""
+    leave_after: float | None = None
+    """When it leaves the stream with no exception."""
 
 
 @frozen(repr=False)
@@ -42,9 +48,9 @@ class Idle(Value):
 
 @frozen(repr=False)
 class Chore(Value):
-    """Reopens, warms up, compacts or configures the session between turns."""
+    """Reopens, warms up, compacts, configures or stops the session between turns."""
 
-    kind: Literal["reopen", "warm_up", "compact", "configure"]
+    kind: Literal["reopen", "warm_up", "compact", "configure", "stop"]
 
 
 Act: TypeAlias = Send | Resume | Idle | Chore
@@ -87,6 +93,10 @@ DEFAULT_CALLS = (
     Call("charge", {"seconds": 0}),
     Call("look_up", {"seconds": 0.6}),
     Call("refund", {"seconds": 0.02}),
+    Call("read", {"seconds": 0.05}),
+    Call("transfer", {"seconds": 0.02}),
+    Call("transfer", {"seconds": 0.1}),
+    Call("transfer", {"seconds": "soon"}),
     Call("ask_person"),
     Call("charge", {"seconds": 0.01}, id="call_0", reasoning="The usual way."),
     Call("charge", {"seconds": 0.02, "fails": True}),
@@ -181,9 +191,12 @@ def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[
         st.builds(Send, _MOMENTS, _MOMENTS, st.booleans()),
         st.builds(Send, st.none(), _MOMENTS, st.booleans()),
         st.builds(Send, st.none(), _MOMENTS, st.just(True)),
+        st.builds(Send, st.none() | _MOMENTS, st.none() | _MOMENTS, keyed=st.just(True)),
+        st.builds(Send, st.none(), _MOMENTS, st.booleans(), st.booleans(), stop_after=_MOMENTS),
+        st.builds(Send, keyed=st.booleans(), leave_after=_MOMENTS),
         st.builds(Resume, st.none() | _MOMENTS, st.booleans()),
         st.builds(Idle, st.sampled_from([0.1, 100, 3100, 4000])),
-        st.builds(Chore, st.sampled_from(["reopen", "warm_up", "compact", "configure"])),
+        st.builds(Chore, st.sampled_from(["reopen", "warm_up", "compact", "configure", "stop"])),
     )
     appends = st.integers(1, 20)
     disk = st.builds(Crash, appends, st.integers(0, 8)) | st.builds(

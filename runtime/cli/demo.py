@@ -20,6 +20,7 @@ from turnfold.engine.state import State
 from turnfold.opening import open_session
 from turnfold.replay.reading import opened, read_log, state_at
 from turnfold.testing import Answer, Call, Drop, Say, SimulatedProvider
+from turnfold.tools.definitions import tool
 
 _TEMPERATURES = {"Oslo": 4, "Lisbon": 17}
 _SCRIPT = (
@@ -57,6 +58,7 @@ def demo_command(store: str | None) -> None:
 
 
 async def _converse(url: str, store: str, session_id: str, runs: Counter[str]) -> State:
+    @tool(concurrent=True)
     async def temperature(city: str) -> str:
         """Look up a city's temperature."""
         runs[city] += 1

@@ -183,6 +183,12 @@ class Driver(ABC, Generic[S]):
         self._stopping = True
         self._has_work.set()
 
+    async def wind_up(self) -> None:
+        """Ends the run, and waits until its tools have ended or been abandoned."""
+        self.stop()
+        while not self._finished:
+            await self._wait_for_change()
+
     def fail(self, error: Exception) -> None:
         """Ends the run with `error`. Nothing more is appended."""
         if self._failure is None:

@@ -21,7 +21,7 @@ from turnfold.driver.loop import Driver
 from turnfold.driver.readers import Reader
 from turnfold.driver.tools.runner import ToolRunner, enclosing_keys
 from turnfold.engine import decisions, reducer
-from turnfold.engine.commands import Action, Consult, Dial, HangUp, RunTool, Send, StopTool
+from turnfold.engine.commands import Action, CheckCall, Consult, Dial, HangUp, RunTool, Send, StopTool
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import (
     Cancelled,
@@ -76,7 +76,7 @@ class SessionDriver(Driver[State]):
         last reader leaves.
         """
         state, callers = self.state, enclosing_keys()
-        if callers and any(call.key in callers for call in state.conversation.calls):
+        if any(map(state.conversation.calls.get, callers)):
             raise UsageError("a tool cannot wait for its own session's turn: return a result")
         if self._hooks.is_caller:
             raise UsageError("before_step cannot wait for its own session's turn")
@@ -100,6 +100,8 @@ class SessionDriver(Driver[State]):
             self._use_oldest_callers_context()
             if self.state.turn.status == "running":
                 self.cancel_unless_awaited()
+            if self.state.turn.status != "running":
+                self._tools.cancel_check()
 
     async def stop_unless_shared(self, reader: Reader) -> None:
         """Stops the turn that `reader` is leaving, unless it is another caller's too."""
@@ -125,7 +127,7 @@ class SessionDriver(Driver[State]):
         self._links = Links(
             link_tasks, self.submit, self._receive, self.fail, lambda: self.setup.scrubber
         )
-        self._tools = ToolRunner(self.session_id, tool_tasks, self._clock, self.submit, self.stop)
+        self._tools = ToolRunner(self.session_id, tool_tasks, link_tasks, self.submit, self.stop)
         self._hooks = HookRunner(link_tasks, self.submit, self._abort)
         return await self._journal.load()
 
@@ -143,7 +145,7 @@ class SessionDriver(Driver[State]):
     def _prepare(self, action: Action) -> None:
         match action:
             case RunTool(call=call):
-                self._tools.expect(self.setup.tools[call.name], call.key)
+                self._tools.expect(call.key)
             case StopTool(intent):
                 self._tools.withdraw(intent.key)
 
@@ -164,6 +166,8 @@ class SessionDriver(Driver[State]):
                 self._links.send(attempt, restore(text, self.setup.secrets_for(self._dialled)))
             case Send(steer, text):
                 self._links.send(steer.attempt, text)
+            case CheckCall(call=call):
+                self._context.run(self._tools.check, self.setup.tools.get(call.name), call)
             case RunTool(call=call):
                 self._context.run(self._tools.start, self.setup.tools[call.name], call)
             case StopTool(intent):

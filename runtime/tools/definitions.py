@@ -27,6 +27,9 @@ class Tool:
     timeout: float | None = None
     gate: Gate | None = None
     max_output: int | None = field(default=None, kw_only=True)
+    concurrent: bool = False
+    needs_approval: Function | None = field(default=None, repr=False)
+    """The rule that says which of its calls wait at the gate. With none, all do."""
 
     @name.validator
     def _check_name(self, _: object, name: str) -> None:
@@ -55,8 +58,22 @@ class PreparedTool:
     """A tool that is ready to run."""
 
     spec: ToolSpec
-    bind: Callable[[str], Callable[[], Any]]
-    """Turns the model's arguments into a call. Raises `ValueError` if they do not fit."""
+    function: Any = field(repr=False)
+    parse: Callable[[str], dict[str, Any]]
+    positional: tuple[str, ...] = ()
+    needs_approval: Function | None = field(default=None, repr=False)
+
+    def read(self, text: str) -> dict[str, Any]:
+        """Returns the model's arguments by name. Raises `ValueError` if they do not fit."""
+        keywords = self.parse(text.strip() or "{}")
+        if fixed := keywords.keys() & _unwrapped(self.function)[1]:
+            raise ValueError(f"{min(fixed)} cannot be set")
+        return keywords
+
+    def bind(self, text: str) -> Callable[[], Any]:
+        """Turns the model's arguments into a call. Raises as `read` does."""
+        keywords = self.read(text)
+        return partial(self.function, *[keywords.pop(name) for name in self.positional], **keywords)
 
 
 class CallOptions(TypedDict, total=False):
@@ -65,7 +82,8 @@ class CallOptions(TypedDict, total=False):
     idempotent: bool
     timeout: float | None
     max_output: int | None
-    needs_approval: bool
+    needs_approval: bool | Function
+    concurrent: bool
 
 
 class ToolOptions(CallOptions, total=False):
@@ -90,15 +108,18 @@ def tool(
     idempotent: bool = False,
     timeout: float | None = None,
     max_output: int | None = None,
-    needs_approval: bool = False,
+    needs_approval: bool | Function = False,
+    concurrent: bool = False,
 ) -> Tool | Callable[[Function], Tool]:
     """Makes a tool of a function, with options. It works as a decorator too.
 
     `parameters` is a JSON schema to use in place of the signature, as MCP tools bring; the
     function then gets the arguments as keywords, unchecked. An `idempotent` tool is run again
     when a crash has left its outcome unknown. `timeout` is in seconds. With `needs_approval` the
-    turn pauses until the host approves or denies the call. Of a result longer than `max_output`
-    characters, the model sees the start and the end.
+    turn pauses until the host approves or denies the call. It may be a plain or async function,
+    which gets the arguments that it names and says whether they need that. Calls run one at a
+    time, in the model's order, but neighbours that are `concurrent` overlap.
+    Of a result longer than `max_output` characters, the model sees the start and the end.
     """
 
     def make(function: Function) -> Tool:
@@ -109,6 +130,7 @@ def tool(
             raise UsageError("this is a Tool already: wrap its .function, and give every option")
         gate: Gate | None = "approval" if needs_approval else None
         title = name or _name_of(function)
+        rule = needs_approval if callable(needs_approval) else None
         return Tool(
             function,
             title,
@@ -117,6 +139,8 @@ def tool(
             idempotent,
             timeout,
             gate,
+            concurrent,
+            rule,
             max_output=max_output,
         )
 
@@ -133,36 +157,30 @@ def external_tool(
 def prepare(given: Tool | Function) -> PreparedTool:
     """Works out a tool's schema, and how to call it."""
     tool_ = given if isinstance(given, Tool) else tool(given)
+    positional: tuple[str, ...]
     if tool_.parameters is not None:
         schema = plain(dict(tool_.parameters), f"the schema of tool {tool_.name!r}")
-        description, bind = "", partial(_bind, tool_.function, _parse_object, ())
+        description, read, positional = "", _parse_object, ()
     else:
         from turnfold.tools.schemas import signature_of
 
         function = tool_.function or tool_
         signature = signature_of(function, *_unwrapped(function), tool_.name)
         description, schema = signature.description, signature.arguments.schema
-        bind = partial(_bind, tool_.function, signature.arguments.parse, signature.positional)
-    description = description if tool_.description is None else tool_.description
+        read, positional = signature.arguments.parse, signature.positional
     spec = ToolSpec(
         tool_.name,
-        description,
+        description if tool_.description is None else tool_.description,
         schema,
         tool_.idempotent,
         tool_.timeout,
         tool_.gate,
         max_output=tool_.max_output,
+        concurrent=bool(tool_.concurrent),
+        check="approval" if tool_.needs_approval else "arguments" if tool_.gate else None,
+        reports_beginning=tool_.timeout is not None,
     )
-    return PreparedTool(spec, bind)
-
-
-def _bind(
-    function: Any, read: Callable[[str], dict[str, Any]], positional: tuple[str, ...], text: str
-) -> Callable[[], Any]:
-    keywords = read(text.strip() or "{}")
-    if fixed := keywords.keys() & _unwrapped(function)[1]:
-        raise ValueError(f"{min(fixed)} cannot be set")
-    return partial(function, *[keywords.pop(name) for name in positional], **keywords)
+    return PreparedTool(spec, tool_.function, read, positional, tool_.needs_approval)
 
 
 def _parse_object(text: str) -> dict[str, Any]:

@@ -87,3 +87,9 @@ def _jsonable(value: object) -> object:
     if attrs.has(type(value)):
         return attrs.asdict(value, recurse=False)  # type: ignore[arg-type]
     return to_jsonable_python(value, fallback=str)
+
+
+def invalid_arguments(error: BaseException) -> Result:
+    """Returns the result of a call whose arguments do not fit."""
+    cause = message_of(error)
+    return error_result(f"the tool was not run, because its arguments are invalid: {cause}")

@@ -38,7 +38,10 @@ def test_limits_can_be_switched_off():
 
 
 def test_the_soonest_deadline_wakes_the_session():
-    tools = (ToolSpec("long", timeout=9), ToolSpec("short", timeout=2))
+    tools = (
+        ToolSpec("long", timeout=9, concurrent=True),
+        ToolSpec("short", timeout=2, concurrent=True),
+    )
     play = calling("long", "short", tools=tools)
     assert (play.wake, play.finish(1).wake) == (102, 109)
 

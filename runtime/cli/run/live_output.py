@@ -12,6 +12,7 @@ from turnfold.cli.terminal import one_line, printable
 from turnfold.engine.connection import ConnectionState
 from turnfold.engine.updates import (
     CallFinished,
+    CallProgress,
     CallStarted,
     CompactionStarted,
     ConnectionChanged,
@@ -44,6 +45,8 @@ class LiveOutput:
                 self.note("[the answer above broke off, and is discarded]")
             case CallStarted(call):
                 self.note(f"-> {call.name} {_preview(call.arguments)}")
+            case CallProgress(call, text):
+                self.note(f".. {call.name} {_preview(text)}")
             case CallFinished(call) if call.result:
                 self.note(f"<- {call.name} {_preview(call.result.text)}")
             case CompactionStarted():

@@ -12,6 +12,13 @@ from types import FrameType
 
 from attrs import frozen
 
+LONGEST_SLEEP = 0.1
+"""Seconds for which the main thread may block while a Ctrl-C could matter.
+
+Python runs a handler only when that thread is awake, and a signal that comes just before it blocks,
+or that lands in another thread, does not wake it.
+"""
+
 # For each callback, whether it was added in the main thread, where signal handlers can be set.
 _callbacks: dict[Callable[[], None], bool] = {}
 
@@ -68,9 +75,12 @@ def announcing() -> Iterator[None]:
         yield
     except KeyboardInterrupt as error:
         relayed = isinstance(signal.getsignal(signal.SIGINT), _Relay)
-        if not relayed and "announced" not in vars(error):
-            vars(error)["announced"] = True
+        unheard: BaseException | None = None if relayed else error
+        # A quick second Ctrl-C may have overtaken the first on its way here.
+        while isinstance(unheard, KeyboardInterrupt) and "announced" not in vars(unheard):
+            vars(unheard)["announced"] = True
             _announce()
+            unheard = unheard.__context__
         raise
 
 

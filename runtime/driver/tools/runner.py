@@ -3,24 +3,27 @@
 import asyncio
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+import anyio
 import trio
+from anyio.abc import TaskGroup
 from attrs import asdict, field, frozen
 
 from turnfold.driver.backends import ToolScope, ToolTasks, current_backend
-from turnfold.driver.clock import Clock
 from turnfold.driver.logs import logger
-from turnfold.driver.tools import interrupts
+from turnfold.driver.tools import checks, interrupts
+from turnfold.driver.tools.progress import Job, Progress
 from turnfold.driver.tools.thread import ToolThread
 from turnfold.engine.errors import UsageError
-from turnfold.engine.events import Event, ToolFinished, ToolStopped
+from turnfold.engine.events import Event, ToolBegan, ToolFinished, ToolProgressed, ToolStopped
 from turnfold.engine.results import Result
 from turnfold.engine.state import Call
 from turnfold.tools.definitions import PreparedTool
-from turnfold.tools.results import error_result, leaves, message_of, raised, to_result
+from turnfold.tools.results import error_result, invalid_arguments, leaves, raised, to_result
 
 
 @frozen(kw_only=True)
@@ -30,6 +33,8 @@ class RunningCall(Call):
     session_id: str
     parent: "RunningCall | None" = field(repr=False)
     """The call whose tool is waiting for this session, if it is a sub-agent."""
+    report_progress: Callable[[str], None] = field(repr=False, eq=False)
+    """Tells streams and the log how the tool is getting on. It never waits, in any thread."""
 
 
 running_call: ContextVar[RunningCall | None] = ContextVar("turnfold_call", default=None)
@@ -53,27 +58,28 @@ def enclosing_keys() -> set[str]:
 
 
 class ToolRunner:
-    """Performs `RunTool` and `StopTool`. Each call has a task, and a plain function a thread.
+    """Checks, runs and stops calls. Each has a task, and a plain function a thread.
 
-    `report` gets each call's last event. `shut_down` is called if a tool is interrupted because the
-    program is ending.
+    `report` gets their events. `shut_down` is called if a tool is interrupted because the program
+    is ending. Checks run in `check_tasks`, which closing cancels.
     """
 
     def __init__(
         self,
         session_id: str,
         tasks: ToolTasks,
-        clock: Clock,
+        check_tasks: TaskGroup,
         report: Callable[[Event], None],
         shut_down: Callable[[], None],
     ) -> None:
-        self._session_id, self._tasks, self._clock = session_id, tasks, clock
+        self._session_id, self._tasks, self._check_tasks = session_id, tasks, check_tasks
         self._report, self._shut_down = report, shut_down
         self._backend = current_backend()
         self._call_soon = self._backend.threadsafe_caller()
         self._wanted: set[str] = set()
         self._scopes: dict[str, ToolScope] = {}
         self._threads: dict[str, ToolThread[object]] = {}
+        self._check_scope = anyio.CancelScope()
         self._closing = self._hears_ctrl_c = False
 
     @property
@@ -86,16 +92,23 @@ class ToolRunner:
         """Whether any plain function is at work, and has not been abandoned."""
         return bool(self._threads)
 
-    def expect(self, tool: PreparedTool, key: str) -> None:
+    def expect(self, key: str) -> None:
         """Notes that the engine wants this call. `start` follows once that is stored."""
         self._wanted.add(key)
-        if tool.spec.timeout is not None:
-            self._clock.pause_for(key)
 
     def withdraw(self, key: str) -> None:
         """Notes that this call is no longer wanted, so that it does not begin if it has not yet."""
         self._wanted.discard(key)
-        self._clock.forget(key)
+
+    def check(self, tool: PreparedTool | None, call: Call) -> None:
+        """Starts the call's check, in place of any earlier one that is still going."""
+        self.cancel_check()
+        self._check_scope = anyio.CancelScope()
+        self._check_tasks.start_soon(self._check, tool, call, self._check_scope)
+
+    def cancel_check(self) -> None:
+        """Cancels the check that is going on, if one is."""
+        self._check_scope.cancel()
 
     def start(self, tool: PreparedTool, call: Call) -> None:
         """Starts the call's tool."""
@@ -117,18 +130,43 @@ class ToolRunner:
         """Stops listening for Ctrl-C, once all the tasks have ended."""
         interrupts.unsubscribe(self._on_ctrl_c)
 
+    async def _check(self, tool: PreparedTool | None, call: Call, scope: anyio.CancelScope) -> None:
+        with scope:
+            self._enter(call, lambda text: None)
+            self._report(await checks.check(tool, call))
+
+    def _enter(self, call: Call, report_progress: Callable[[str], None]) -> None:
+        """Makes `call` this task's current call."""
+        running = RunningCall(
+            **asdict(call, recurse=False),
+            session_id=self._session_id,
+            parent=running_call.get(),
+            report_progress=report_progress,
+        )
+        running_call.set(running)
+
+    def _start_soon(self, job: Job) -> None:
+        """Starts a task from any thread or signal handler, unless the session is over."""
+
+        def start() -> None:
+            if self._scopes:  # while a tool runs, its group is open
+                with suppress(RuntimeError):  # unless `asyncio.run` is cancelling everything
+                    self._tasks.start_soon(job)
+
+        self._call_soon(start)
+
     async def _run(self, tool: PreparedTool, call: Call, scope: ToolScope) -> None:
         key, result = call.key, None
         # The turn may have been cancelled while this start was on its way to the disk.
         begins = key in self._wanted and not self._closing
+        progress = Progress(lambda text: self._report(ToolProgressed(key, text)), self._start_soon)
         try:
             if begins:
-                own = asdict(call, recurse=False)
-                parent = running_call.get()
-                running_call.set(RunningCall(**own, session_id=self._session_id, parent=parent))
+                self._enter(call, progress.report)
                 result = await self._result(tool, call, scope)
         finally:
             del self._scopes[key]
+            progress.close()
             if not result and key in self._wanted:
                 self._shut_down()  # nobody asked for this, so the program is ending, as by Ctrl-C
             self.withdraw(key)
@@ -140,7 +178,8 @@ class ToolRunner:
         try:
             invoke = tool.bind(call.arguments)
             if inspect.iscoroutinefunction(invoke) or inspect.isasyncgenfunction(invoke):
-                self._clock.resume_for(call.key)
+                if tool.spec.reports_beginning:
+                    self._report(ToolBegan(call.key))
                 value = invoke()
             else:
                 value = await self._in_thread(tool, call, invoke)
@@ -159,10 +198,7 @@ class ToolRunner:
             if all(map(self._is_cancellation, causes)):
                 return None
             if invoke is None:  # a validator of the host's own may raise anything
-                cause = message_of(error)
-                return error_result(
-                    f"the tool was not run, because its arguments are invalid: {cause}"
-                )
+                return invalid_arguments(error)
             return _failure(call, error)
         return None
 
@@ -170,7 +206,7 @@ class ToolRunner:
         timeout = tool.spec.timeout
 
         def start_timeout(seconds: float) -> None:
-            self._clock.resume_for(call.key)
+            self._report(ToolBegan(call.key))
             thread.deadline = self._backend.current_time() + seconds
             thread.limit_wait()
 
@@ -196,6 +232,12 @@ class ToolRunner:
     def _on_ctrl_c(self) -> None:
         for thread in self._threads.copy().values():
             self._call_soon(thread.interrupt)
+        self._start_soon(self._stay_awake)
+
+    async def _stay_awake(self) -> None:
+        """Keeps the loop's thread from sleeping through the next Ctrl-C."""
+        while self._threads:
+            await anyio.sleep(interrupts.LONGEST_SLEEP)
 
 
 def _call_plain(call: Call, invoke: Callable[[], Any]) -> object:

@@ -3,7 +3,7 @@ import json
 import pytest
 from attrs import evolve
 
-from support.play import GO, Play, asked, call, calling, completed, incomplete, output, user
+from support.play import GO, TOOLS, Play, asked, call, calling, completed, incomplete, output, user
 from turnfold.engine import ToolSpec, decide, events
 from turnfold.engine.commands import Record, RunTool, StopTool
 from turnfold.engine.pairing import UNKNOWN_OUTCOME, ToolCall
@@ -18,6 +18,8 @@ PLAIN = Call(KEY, ToolCall("function", "c0", "plain", "{}"))
 NOT_RUN = "Error: this call was not run, because "
 DENIED = NOT_RUN + "it was denied."
 MCP = {"type": "mcp_approval_request", "id": "a1", "name": "f", "arguments": "{}"}
+
+OVERLAPPING = tuple(evolve(tool, concurrent=True) for tool in TOOLS)
 
 
 def note(name, text):
@@ -48,7 +50,7 @@ def test_a_call_runs_once_and_its_result_goes_back():
 
 
 def test_results_are_sent_together_in_call_order_and_before_input():
-    play = calling("plain", "plain")
+    play = calling("plain", "plain", tools=OVERLAPPING)
     assert play.did == [events.ToolStarted(KEY), events.ToolStarted(SECOND)]
     assert play.say("Also").finish(1, "b").did == []
     assert play.finish(0, "a").request == ("r1", [output("a"), output("b", "c1"), user("Also")])
@@ -129,7 +131,7 @@ def test_a_timeout_stops_the_tool_and_a_late_result_comes_as_a_note():
 
 
 def test_a_real_result_replaces_a_placeholder_that_was_not_sent_yet():
-    play = calling("slow", "slow", "plain").wait()
+    play = calling("slow", "slow", "plain", tools=OVERLAPPING).wait()
     assert [each.status for each in play.calls] == ["finished", "finished", "running"]
     play.finish(0, "real")
     assert [each.key for each in play.state.conversation.late_calls] == [SECOND]
@@ -153,7 +155,7 @@ def test_resuming_waits_for_a_tool_that_is_still_stopping():
 
 
 def test_after_a_crash_only_an_idempotent_tool_runs_again():
-    play = calling("plain", "safe", "plain").finish(2).crash()
+    play = calling("plain", "safe", "plain", tools=OVERLAPPING).finish(2).crash()
     assert [each.status for each in play.calls] == ["unknown", "unknown", "finished"]
     assert play.resume(run_open_calls=True).did == [
         events.CallClosed(KEY, "unknown", UNKNOWN_OUTCOME),
@@ -180,14 +182,14 @@ def test_imported_calls_run_only_if_the_caller_asks():
     assert imported().resume(run_open_calls=True).kinds == ["ToolStarted"]
 
 
-def test_a_call_that_needs_approval_pauses_the_turn_once_the_others_are_done():
-    play = calling("gated", "plain")
-    assert play.did == [events.ToolStarted(SECOND)]
-    assert play.finish(1).outcome == Reply("", "paused", None, Usage(10, 3), play.calls[:1])
-    assert (play.turn.status, play.calls[0].gate) == ("paused", "approval")
+def test_a_call_that_needs_approval_pauses_the_turn_once_those_before_it_are_done():
+    play = calling("plain", "gated", "plain")
+    assert play.did == [events.ToolStarted(KEY)]
+    assert play.finish(0).outcome == Reply("", "paused", None, Usage(10, 3), play.calls[1:2])
+    assert (play.turn.status, play.calls[1].gate) == ("paused", "approval")
     assert play.resume().outcome.status == "paused"
-    assert play.take(events.CallApproved(KEY)).did == []
-    assert play.resume().did == [events.ToolStarted(KEY)]
+    assert play.take(events.CallApproved(SECOND)).did == []
+    assert play.resume().did == [events.ToolStarted(SECOND)]
 
 
 def test_input_to_a_paused_turn_joins_it_and_waits():

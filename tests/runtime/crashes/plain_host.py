@@ -1,4 +1,7 @@
-"""A program whose plain tool runs until a line comes on standard input. It prints what it does."""
+"""A program whose plain tool runs until a line comes on standard input. It prints what it does.
+
+A "!" there is a Ctrl-C that lands in the tool's thread.
+"""
 
 import asyncio
 import os
@@ -19,7 +22,8 @@ def step(n: int) -> str:
     """Do step n."""
     os.write(2, b"began\n")
     began.set()
-    os.read(0, 1)
+    while os.read(0, 1) == b"!":
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
     return f"did {n}"
 
 

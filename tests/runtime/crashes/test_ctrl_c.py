@@ -47,3 +47,10 @@ def test_the_second_abandons_it(interrupted, tmp_path):
     assert interrupted.wait(30) == 130
     assert results(tmp_path) == []
     assert "Traceback" not in interrupted.stderr.read()
+
+
+def test_one_that_does_not_wake_the_main_thread_is_not_lost(interrupted, tmp_path):
+    """So it is with a signal that comes just before that thread goes to sleep."""
+    print("!", end="", file=interrupted.stdin, flush=True)
+    assert interrupted.wait(10) == 130
+    assert results(tmp_path) == []

@@ -190,7 +190,8 @@ async def test_a_tool_given_as_a_schema_and_a_callable_gets_keywords():
     assert "must be a JSON object" in await answer_to(remote, "[]")
 
 
-async def test_parallel_calls_run_at_once_and_are_answered_in_call_order(autojump_clock):
+async def test_concurrent_calls_run_at_once_and_are_answered_in_call_order(autojump_clock):
+    @tool(concurrent=True)
     async def wait(seconds: int):
         await trio.sleep(seconds)
         return seconds

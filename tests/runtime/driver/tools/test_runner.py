@@ -131,7 +131,7 @@ async def test_a_timeout_leaves_out_the_wait_for_the_store(function):
             store.release.set()
         await updates.reply()
     assert outputs(provider) in (["fine"], ["null"])
-    assert s.state.at >= released - 0.01  # the log's clock has caught up
+    assert s.state.at >= released - 0.01  # the log's clock kept going
 
 
 class Odd(BaseException):
