@@ -21,7 +21,16 @@ from turnfold.driver.loop import Driver
 from turnfold.driver.readers import Reader
 from turnfold.driver.tools.runner import ToolRunner, enclosing_keys
 from turnfold.engine import decisions, reducer
-from turnfold.engine.commands import Action, CheckCall, Consult, Dial, HangUp, RunTool, Send, StopTool
+from turnfold.engine.commands import (
+    Action,
+    CheckCall,
+    Consult,
+    Dial,
+    HangUp,
+    RunTool,
+    Send,
+    StopTool,
+)
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import (
     Cancelled,
