@@ -1,8 +1,9 @@
 """Reads frames into the draft, and stops at one that `decide` must draw a conclusion from."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
-from attrs import evolve
+from attrs import evolve, fields_dict
 
 from turnfold.engine.dialects.signals import MALFORMED, Begun, Ended, Errored, Mark, Reader, Signal
 from turnfold.engine.events import Event
@@ -10,6 +11,8 @@ from turnfold.engine.state import Draft, Inbound, State
 from turnfold.engine.updates import OtherFrame, ReasoningDelta, TextDelta, Update
 
 _NO_DRAFT = Draft("answer", 0.0)
+_values_of = attrgetter(*fields_dict(State))
+_SEQ, _AT, _DRAFT, _INBOUND = map([*fields_dict(State)].index, ("seq", "at", "draft", "inbound"))
 
 
 def read(
@@ -66,7 +69,14 @@ def read(
             in_commentary,
             stray,
         )
-    return evolve(state, seq=event.seq, at=event.at, draft=draft, inbound=inbound)
+    values = [*_values_of(state)]  # `evolve` would take a fifth of a delta's time here
+    values[_SEQ], values[_AT], values[_DRAFT], values[_INBOUND] = (
+        event.seq,
+        event.at,
+        draft,
+        inbound,
+    )
+    return State(*values)
 
 
 def _signals(frame: str, reader: Reader, draft: Draft | None) -> Sequence[Signal]:
