@@ -72,5 +72,8 @@ class Text:
     def __bool__(self) -> bool:
         return bool(self.tail or self.blocks)
 
+    def __len__(self) -> int:
+        return len(self.blocks) * _BLOCK + len(self.tail)
+
     def __str__(self) -> str:
         return "".join([*self.blocks, self.tail])

@@ -31,16 +31,20 @@ MAX_RESPONSE_SIZE = 256 << 20
 """Characters in all the frames of one response."""
 MAX_RESPONSE_FRAMES = 1_000_000
 """Frames and keep-alives in one response. Each costs memory, however short it is."""
+MAX_RESPONSE_TEXT = 32 << 20
+"""Characters of text in one response. The frames, the draft and the readers each hold a copy."""
 
 _TOO_LARGE = Failure(
-    "the response passed 256 MiB or a million frames", code="response_too_large", final=True
+    "the response passed 32 MiB of text, 256 MiB in all, or a million frames",
+    code="response_too_large",
+    final=True,
 )
 
 
 def conclude_frames(state: State) -> Action | None:
     """Returns what follows from the frames that have been read, if anything does yet."""
     draft, inbound = state.draft, state.inbound
-    if draft and (draft.size > MAX_RESPONSE_SIZE or draft.heard > MAX_RESPONSE_FRAMES):
+    if draft and _is_too_large(draft):
         return Record(recovery.failed(state, _TOO_LARGE))
     if draft and draft.purpose == "probe" and (draft.said or draft.reasoned):
         return Record(ProbeAnswered(accepted=True))
@@ -54,6 +58,14 @@ def conclude_frames(state: State) -> Action | None:
         awaited = draft is not None and draft.purpose == "successor" and not draft.id
         return Record(SteerAnswered("refused", cancels_successor=awaited))
     return Record(SteerAnswered("taken" if inbound.signal == "begun" else "queued"))
+
+
+def _is_too_large(draft: Draft) -> bool:
+    return (
+        draft.heard > MAX_RESPONSE_FRAMES
+        or draft.size > MAX_RESPONSE_SIZE
+        or (draft.size > MAX_RESPONSE_TEXT and len(draft.said) > MAX_RESPONSE_TEXT)
+    )
 
 
 def _after_body(state: State, draft: Draft) -> Action | None:

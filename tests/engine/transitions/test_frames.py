@@ -18,7 +18,11 @@ from support.play import (
 )
 from turnfold.engine import events
 from turnfold.engine.history.rope import Rope, Text
-from turnfold.engine.policy.responses import MAX_RESPONSE_FRAMES, MAX_RESPONSE_SIZE
+from turnfold.engine.policy.responses import (
+    MAX_RESPONSE_FRAMES,
+    MAX_RESPONSE_SIZE,
+    MAX_RESPONSE_TEXT,
+)
 from turnfold.engine.state import Draft
 from turnfold.engine.updates import Discard, OtherFrame, ReasoningDelta, TextDelta
 
@@ -112,6 +116,12 @@ def test_so_do_endless_short_frames(frames):
     play.state = evolve(play.state, draft=evolve(play.state.draft, heard=MAX_RESPONSE_FRAMES - 1))
     assert play.hear(*frames).turn.status == "running"
     assert play.hear(*frames).turn.failure.code == "response_too_large"
+
+
+def test_so_does_endless_text():
+    play = asked().hear(delta("x" * MAX_RESPONSE_TEXT))
+    assert play.turn.status == "running"
+    assert play.hear(delta("x")).turn.failure.code == "response_too_large"
 
 
 @pytest.mark.parametrize("frame", [completed("", call()), completed("r1", call(arguments="{"))])

@@ -168,6 +168,14 @@ async def test_plain_json(route):
 
 
 @pytest.mark.parametrize("route", HTTP_ROUTES)
+@pytest.mark.parametrize("fault", [PlainJson(), Omit("[DONE]"), Omit("message_stop")], ids=repr)
+async def test_response_that_ends_with_its_body_is_replayed(fault, route):
+    trial, reply = await run(route, rules=[Rule(fault)])
+    again = Trial(None, route)
+    assert await again.run(transport=replay.replay_transport(trial.events)) == reply
+
+
+@pytest.mark.parametrize("route", HTTP_ROUTES)
 @pytest.mark.parametrize("body", ['{"models": ["a"]}', "[1, 2]", "<h1>Sign in</h1>"])
 async def test_no_answer_at_all(body, route):
     provider = SimulatedProvider(two_steps, faults=[Refuse(200, body=body)])
