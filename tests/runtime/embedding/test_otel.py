@@ -151,9 +151,11 @@ async def test_failures_are_named(spans):
 
 async def test_a_cancelled_turn_ends_its_spans_and_a_resumed_one_has_its_own(spans):
     async with spans.session([Stall("text"), Say("Done.")]) as session:
-        async with session.stream("Go") as updates:
-            while not isinstance(await anext(updates), TextDelta):
-                pass
+        with anyio.CancelScope() as scope:
+            async with session.stream("Go") as updates:
+                async for update in updates:
+                    if isinstance(update, TextDelta):
+                        scope.cancel()
         await session.resume()
         assert not spans.open()
     assert [error for _, error in spans.outcomes()] == ["cancelled", "cancelled", None, None]
