@@ -50,6 +50,8 @@ async def _go_on(store, session, log):
         )
 
     dialect, tools = state.settings.dialect, list(map(like, state.settings.tools))
+    unknown = {call.name for call in state.conversation.calls} - {each.name for each in tools}
+    tools += (tool(work, name=name) for name in unknown if name.isidentifier())  # imported calls
     options = {"transport": SimulatedProvider().transport(dialect), "dialect": dialect}
     async with open_session(session, store=store, model="m", tools=tools, **options) as opened:
         assert (opened.state.history, opened.state.usage) == (state.history, state.usage)
