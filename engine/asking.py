@@ -41,6 +41,8 @@ def opening(
     state: State, settings: Settings, history: Iterable[object] | None, uid: str, seed: int
 ) -> list[Event]:
     """Returns the events that a writer logs first. `history` counts only in an empty session."""
+    if state.settings.embedded:
+        raise UsageError("another runtime drives this session: continue it with embed.run")
     first = events.Resumed(seed) if state.seq else events.Started(uid, seed)
     pristine = not state.history and not state.turn.number
     if state.conversation.calls and settings.dialect != state.configured.dialect:

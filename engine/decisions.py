@@ -16,6 +16,7 @@ from turnfold.engine.events import (
 from turnfold.engine.history.edits import edit_between
 from turnfold.engine.policy import (
     calls,
+    embedded,
     failover,
     questions,
     recovery,
@@ -50,7 +51,10 @@ def decide(state: State) -> Sequence[Command]:
         return (recovery.after_close(state),)
     if state.conversation.foreign:
         return (Record(failover.translation(state)),)
-    if results := calls.conclude_results(state):
+    if state.settings.embedded:
+        if action := embedded.next_action(state):
+            return (action,)
+    elif results := calls.conclude_results(state):
         return (Record(results),)
     if connection.unwanted:
         return (hang_up(connection, connection.unwanted),)
@@ -58,7 +62,7 @@ def decide(state: State) -> Sequence[Command]:
     if due is not None and state.at >= due:
         return (recovery.after_timeout(state, reason),)
 
-    if action := calls.next_action(state):
+    if not state.settings.embedded and (action := calls.next_action(state)):
         return (action,)
     step = _next_step(state)
     if step is not None and not isinstance(step, Wake):

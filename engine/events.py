@@ -55,6 +55,8 @@ Remedy: TypeAlias = Literal[
     "give_up",
 ]
 Ending: TypeAlias = Literal["completed", "incomplete", "paused", "failed", "stopped"]
+Form: TypeAlias = Literal["json", "events", "named_events"]
+"""How an HTTP body carries its frames."""
 
 
 @frozen
@@ -244,6 +246,26 @@ class Consulted(Event):
     """Why the reply does not fit."""
 
 
+@frozen
+class RequestMade(Event):
+    """Another runtime asks for one response to this history."""
+
+    history: Edit
+    """Its new items hold references to the last response and to its calls' results."""
+    fields: Item | None = None
+    """The rest of the request, with references to the last one's, unless it is as that was."""
+    within: str | None = None
+    """The key of the call whose tool made the request."""
+
+
+@frozen
+class CallClaimed(Event):
+    """Another runtime is about to run a call's tool, and asks whether it may."""
+
+    key: str
+    idempotent: bool = False
+
+
 # What the network and the tools do
 
 
@@ -252,6 +274,16 @@ class Opened(Event):
     """The connection is open."""
 
     attempt: int
+
+
+@frozen
+class ResponseBegan(Event):
+    """The head of an HTTP response, which is kept for a host that may ask for it again."""
+
+    attempt: int
+    status: int
+    headers: Item
+    form: Form
 
 
 @frozen

@@ -156,6 +156,10 @@ class Settings:
     """Whether the host is consulted before each step."""
     output_retries: int = 0
     """How often a reply that does not fit the host's output type is asked for again."""
+    embedded: bool = False
+    """Whether another runtime makes each request, whose `fields` are then sent as they are."""
+    hold: bool | None = None
+    """Whether that runtime gets a response only when it is whole. `None` waits for any text."""
 
     def for_target(self, target: int) -> "Settings":
         """Returns the settings for the fallback with this number, from 1, or for 0 these."""

@@ -7,7 +7,7 @@ from attrs import Factory, field, frozen
 from turnfold.engine.calls import Call as Call
 from turnfold.engine.calls import Calls, calls_of
 from turnfold.engine.connection import ConnectionState
-from turnfold.engine.events import Chain, Remedy
+from turnfold.engine.events import CallClaimed, Chain, Remedy
 from turnfold.engine.history.index import Index
 from turnfold.engine.history.items import History, Item
 from turnfold.engine.history.messages import Message
@@ -104,6 +104,10 @@ class Conversation:
     """The fields that this URL's responses have asked to get back."""
     waivers: tuple[Waiver, ...] = ()
     warm_up_wanted: bool = False
+    requested_at: int | None = None
+    """The number of the event with which another runtime made its latest request."""
+    claim: CallClaimed | None = None
+    """That runtime's latest claim of a call."""
     tickets: tuple[Ticket, ...] = ()
     """The inputs in the history that the latest turn's reply answers."""
     receipts: Index = Index()

@@ -73,7 +73,7 @@ class ReplayTransport:
                 return exchange
             mismatch = mismatch or ReplayMismatch(
                 f"this request differs from that of event {exchange.sending.event.seq} of the "
-                f"recording:\n{_diff(expected, actual)}\n{self._advice(expected, actual)}"
+                f"recording:\n{diff(expected, actual)}\n{self._advice(expected, actual)}"
             )
             if not exchange.unfinished:  # a cancellation may come too early for its request now
                 break
@@ -125,7 +125,8 @@ class _Link:
         return frames
 
 
-def _diff(recorded: Item, sent: Item) -> str:
+def diff(recorded: Item, sent: Item) -> str:
+    """Returns the lines in which two requests differ."""
     old, new = _lines(recorded), _lines(sent)
     lines = difflib.unified_diff(old, new, "recorded", "sent", lineterm="")
     shown = list(islice(lines, _MOST_LINES))

@@ -1,12 +1,13 @@
 """Reads the body of an accepted HTTP request as frames: server-sent events, or one JSON text."""
 
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import suppress
 
 import httpx2
 
 from turnfold.engine.close import Close
+from turnfold.engine.events import Form
 from turnfold.engine.history.jsontext import dump, parse
 from turnfold.transports.failures import MAX_BODY, read_start, too_large
 from turnfold.transports.protocol import LinkClosed
@@ -17,6 +18,8 @@ _EVENT_START = re.compile(rb"(data|error|event|id|retry)?(:|[\r\n]|\Z)")
 _ERROR_LINE = re.compile(rb"(?<=[\r\n])error:")
 _ERROR_LINE_BEGUN = re.compile(rb"(?<=[\r\n])(e|er|err|erro|error)\Z")
 _QUOTED_LENGTH = 300
+_BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
+_ANY_REQUEST = httpx2.Request("POST", "/")
 
 
 class Body:
@@ -87,14 +90,52 @@ class Body:
         return LinkClosed(Close(reason=reason, status=self._status))
 
 
+class Splitter:
+    """Reads a body as `Body` does, but is fed, and also gives the bytes that its frames came in."""
+
+    def __init__(self) -> None:
+        self.form: Form | None = None
+        self.is_foreign = False
+        """Whether the body begins as neither events nor JSON."""
+        self._rest = bytearray()
+
+    def feed(self, chunk: bytes | None) -> tuple[bytes, list[str]]:
+        """Returns the bytes that are now whole, and their frames. `None` is the body's end."""
+        searched = max(len(self._rest) - 2, 0)
+        self._rest += chunk or b""
+        if self.form is None and _PREAMBLE.sub(b"", self._rest, 1).startswith((b"{", b"[")):
+            self.form = "json"
+        if self.form == "json" and chunk is not None:
+            return b"", []
+        found = ((self._rest.rfind(blank, searched), len(blank)) for blank in _BLANK_LINES)
+        end = max((at + size for at, size in found if at >= 0), default=0)
+        whole = bytes(self._rest if chunk is None else self._rest[:end])
+        del self._rest[: len(whole)]
+        content = _PREAMBLE.sub(b"", whole, 1)
+        if self.form == "json":
+            return whole, [content.decode(errors="replace").rstrip()]
+        if not content:
+            return whole, []
+        frames = list(self._frames(content))
+        self.is_foreign = not self.form and (self.is_foreign or not _EVENT_START.match(content))
+        return whole, frames
+
+    def _frames(self, content: bytes) -> Iterator[str]:
+        text = _ERROR_LINE.sub(b"event: error\ndata:", b"\n" + content + b"\r\n")
+        for event in _event_source(text, None):
+            if frame := frame_of(event.event, event.data):
+                self.form = self.form or ("events" if event.event == "message" else "named_events")
+                yield frame
+
+
 def _events(body: AsyncIterator[bytes], limit: int) -> httpx2.EventSource:
-    response = httpx2.Response(
-        200,
-        headers={"Content-Type": "text/event-stream"},
-        content=_standard(body),
-        request=httpx2.Request("POST", "/"),
-    )
-    return httpx2.EventSource(response, max_event_size=limit + len("data: "))
+    return _event_source(_standard(body), limit + len("data: "))
+
+
+def _event_source(body: bytes | AsyncIterator[bytes], limit: int | None) -> httpx2.EventSource:
+    headers = {"Content-Type": "text/event-stream"}
+    response = httpx2.Response(200, headers=headers, content=body, request=_ANY_REQUEST)
+    return httpx2.EventSource(response, max_event_size=limit)
 
 
 async def _standard(body: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:

@@ -54,6 +54,8 @@ class Dialect(ABC):
     history_field: ClassVar[str] = "messages"
     no_calls: ClassVar[object] = "none"
     """The `tool_choice` that forbids calls."""
+    chaining_fields: ClassVar[Collection[str]] = ()
+    """The request fields that name earlier items, which the server holds."""
     schema_rules: ClassVar[SchemaRules] = OPENAI
     defaults: ClassVar[Mapping[str, Default]] = {}
     """What may be waived, by name. One that is named after a field is simply left out."""
@@ -120,6 +122,12 @@ class Dialect(ABC):
         )
         leading = map(sendable, fields.get(name) or ())
         return f'{head[:-1]},"{name}":[{",".join([*leading, *items])}]}}'
+
+    def history_in(self, request: Item) -> list[Item] | None:
+        """Returns the history in another runtime's request, if that asks for a response now."""
+        items = request.get(self.history_field)
+        is_history = isinstance(items, list) and all(isinstance(item, dict) for item in items)
+        return items if is_history else None
 
     def wrote(self, request: Item) -> bool:
         """Says whether a request's fields show it to be in this dialect."""

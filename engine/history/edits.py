@@ -1,5 +1,6 @@
 """Describes a new history by the old one, so that the log need not repeat what stays."""
 
+import json
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -38,10 +39,11 @@ def edit_between(history: History, items: Iterable[Item]) -> Edit:
     old = list(history.texts)
     positions = {text: position for position, text in reversed(list(enumerate(old)))}
     edit: list[Item | Span] = []
-    for item in items:
-        text, last = sendable(item), edit[-1] if edit else None
+    for text in items.texts if isinstance(items, History) else map(sendable, items):
+        last = edit[-1] if edit else None
         if isinstance(last, tuple) and old[last[1] : last[1] + 1] == [text]:
             edit[-1] = (last[0], last[1] + 1)
         else:
-            edit.append((positions[text], positions[text] + 1) if text in positions else item)
+            known = positions.get(text)
+            edit.append(json.loads(text) if known is None else (known, known + 1))
     return tuple(edit)

@@ -8,7 +8,7 @@ from turnfold.engine.settings import DialectName
 from turnfold.engine.state import State
 from turnfold.engine.transitions import calls
 
-_FROM_A_LINK = (events.Opened, events.Received, events.Closed)
+_FROM_A_LINK = (events.Opened, events.ResponseBegan, events.Received, events.Closed)
 _ABOUT_A_CALL = (
     events.CheckStarted,
     events.CallChecked,
@@ -46,7 +46,7 @@ class Invariants:
             return self._starting(state, event)
         if isinstance(event, events.Imported):
             pairing.check(event.items, state.settings.dialect)  # raises if they are unreadable
-        if isinstance(event, events.RequestSent):
+        if isinstance(event, events.RequestSent) and not state.settings.embedded:
             return self._sending(state)
         if isinstance(event, events.ToolStopped) and not event.began:
             self._started.pop(event.key, None)
@@ -67,7 +67,8 @@ class Invariants:
     def _starting(self, state: State, event: events.ToolStarted) -> str | None:
         key, call = event.key, calls.find(state, event.key)
         tool = state.settings.tool(call.name) if call else None
-        if key in self._started and not (tool and tool.idempotent):
+        declared = state.conversation.claim or tool
+        if key in self._started and not (declared and declared.idempotent):
             return f"call {key} started at event {self._started[key]}, and is not idempotent"
         if tool and tool.gate == "approval" and key not in self._approved:
             return f"call {key} starts without the approval that it needs"

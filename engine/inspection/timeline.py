@@ -6,13 +6,15 @@ from typing import Literal, TypeAlias
 from attrs import frozen
 
 from turnfold.engine import events, pairing
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.dialects.errors import close_details
 from turnfold.engine.events import Event
-from turnfold.engine.history.edits import Edit, appending
+from turnfold.engine.history.edits import Edit, appending, edit_between
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump
 from turnfold.engine.inspection import reasons
 from turnfold.engine.inspection.moments import Moment, moments
+from turnfold.engine.policy import embedded
 from turnfold.engine.policy.calls import pending as pending_calls
 from turnfold.engine.policy.context.compaction import SUMMARY
 from turnfold.engine.results import Response, Result
@@ -109,6 +111,8 @@ def _of_host(moment: Moment) -> Iterator[_Line]:
             joins = after.turn.number == before.turn.number
             summary = f"{'joins' if joins else 'starts'} turn {after.turn.number}"
             yield "user", summary, "", "\n".join(map(text_of, items))
+        case events.RequestMade():
+            yield from _of_request(moment)
         case events.TurnResumed():
             yield "turn", f"turn {after.turn.number} resumed", "", ""
         case events.Cancelled():
@@ -122,6 +126,18 @@ def _of_host(moment: Moment) -> Iterator[_Line]:
                 yield "tool", f"{_label(call)} waits for {call.gate}", "", call.arguments
             reason = reasons.for_ending(after, status)
             yield "turn", f"turn {before.turn.number} {status}", reason, ""
+
+
+def _of_request(moment: Moment) -> Iterator[_Line]:
+    """Tells what another runtime's request adds to the last response."""
+    before, after = moment.before, moment.after
+    verb = "continues" if after.turn.number == before.turn.number else "starts"
+    yield "turn", f"the host's request {verb} turn {after.turn.number}", "", ""
+    dialect = dialect_named(after.settings.dialect)
+    for item in edit_between(before.history, after.history):
+        if isinstance(item, dict) and not (before.turn.response and dialect.from_model(item)):
+            is_prompt = item.get("role") == "user" and verb == "starts"
+            yield ("user", "said", "", text_of(item)) if is_prompt else _earlier(item)
 
 
 def _of_link(moment: Moment) -> Iterator[_Line]:
@@ -233,6 +249,10 @@ def _of_conclusion(moment: Moment) -> Iterator[_Line]:
                 "it does not fit the output type",
                 text_of(items[0]),
             )
+        case events.HistoryRewritten() if before.settings.embedded:
+            repair = embedded.repaired(before)
+            changes = "\n".join(map(str, repair.changes if repair else ()))
+            yield "repair", rewrote, "the host's calls and results were not in pairs", changes
         case events.HistoryRewritten() if after.history != before.history:
             yield "repair", rewrote, "it held a call that will never be answered", ""
         case events.ProbeAnswered(accepted):

@@ -129,13 +129,18 @@ def _while_executing(state: State, call: Call) -> Action | None:
     return StopTool(_placeholder(call, "timeout")) if due and state.at >= due else None
 
 
+def instead_of_rerun(call: Call, *, idempotent: bool) -> Record | None:
+    """Returns the placeholder for a call that was cut off, unless it may run again."""
+    if call.status == "unknown" and not idempotent:
+        return Record(_placeholder(call, "unknown"))
+    return Record(_placeholder(call, "crashed")) if call.crashes >= MAX_CRASHES else None
+
+
 def _in_its_turn(call: Call, executing: Sequence[Call], settings: Settings) -> Action | None:
     """Returns what to do about the first call that has not started."""
     tool = settings.tool(call.name)
-    if call.status == "unknown" and not (tool and tool.idempotent):
-        return Record(_placeholder(call, "unknown"))
-    if call.crashes >= MAX_CRASHES:
-        return Record(_placeholder(call, "crashed"))
+    if closed := instead_of_rerun(call, idempotent=bool(tool and tool.idempotent)):
+        return closed
     if awaited(call, settings):
         return None
     if tool is None:

@@ -15,7 +15,7 @@ from turnfold.engine.events import (
     Remedy,
 )
 from turnfold.engine.history.edits import edit_between
-from turnfold.engine.policy import failover, search, waivers
+from turnfold.engine.policy import embedded, failover, search, waivers
 from turnfold.engine.policy.context import compaction
 from turnfold.engine.policy.remedies import (
     is_overflow,
@@ -80,6 +80,8 @@ def failed(state: State, failure: Failure) -> AttemptFailed | ProbeAnswered:
 def _with_remedy(state: State, failure: Failure) -> AttemptFailed:
     if state.turn.status != "running" or (state.draft and state.draft.purpose == "warm_up"):
         return AttemptFailed(failure, None)
+    if embedded.is_shown(state):
+        return AttemptFailed(failure, "give_up")
     remedy = _remedy(state, failure)
     if remedy == "use_http":
         return AttemptFailed(failure, remedy, fallback=_fallback(state, failure))
@@ -115,6 +117,8 @@ def _remedy(state: State, failure: Failure) -> Remedy:
             remedy = "use_http"
     if remedy == "use_http":
         return remedy if on_socket and settings.http_fallback else "give_up"
+    if remedy == "resend" and settings.embedded:  # the chain is the host's, and we lack its items
+        return "give_up"
     if remedy == "refresh_key" and not settings.refreshable_key:
         return "give_up"
     return _SECOND_TIME.get(remedy, "give_up") if remedy in state.turn.tried else remedy
@@ -134,8 +138,9 @@ def _blaming_history(state: State, failure: Failure) -> AttemptFailed:
     if shortening := compaction.after_rejection(state, failure):
         return shortening
     if "repair" not in state.turn.tried and not is_overflow(failure):
-        repaired = pairing.repair(state.history, state.settings.dialect)
-        if repaired.changes:  # whatever the provider's words, a known fault is the first suspect
+        repaired = embedded.repaired(state)
+        # Whatever the provider's words, a known fault is the first suspect.
+        if repaired and repaired.changes:
             return AttemptFailed(
                 failure, "repair", history=edit_between(state.history, repaired.messages)
             )
@@ -144,9 +149,11 @@ def _blaming_history(state: State, failure: Failure) -> AttemptFailed:
 
 def _mending(state: State, failure: Failure, remedy: Remedy) -> AttemptFailed:
     dialect, items = dialect_named(state.settings.dialect), list(state.history)
+    if (repaired := embedded.repaired(state)) is None:
+        return _giving_up(state, failure)
     if remedy == "drop_reasoning":
         mended = pairing.without_reasoning(items, dialect.name)
-    elif (mended := pairing.repair(items, dialect.name).messages) == items:
+    elif (mended := repaired.messages) == items:
         mended = dialect.in_strict_order(items)
     if mended == items and state.conversation.chain is None:
         return _giving_up(state, failure)  # the same request would fail the same way

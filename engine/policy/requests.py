@@ -62,6 +62,8 @@ def summary_fields(state: State, route: Route, waived: Collection[str] = ()) -> 
 def request_fields(state: State, route: Route, waived: Collection[str] = ()) -> Item:
     """Returns all of the next request but its history and its place in a chain."""
     settings, dialect = state.settings, dialect_named(state.settings.dialect)
+    if settings.embedded:
+        return settings.fields
     fields = dialect.fields(settings, route, waived)
     for field, value in state.conversation.carried.items():
         if carried_name(field, value) not in waived:

@@ -20,7 +20,7 @@ from turnfold.engine.events import (
 )
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
-from turnfold.engine.policy import recovery, search, soundness
+from turnfold.engine.policy import embedded, recovery, search, soundness
 from turnfold.engine.policy.calls import new_calls
 from turnfold.engine.policy.context import compaction
 from turnfold.engine.policy.spending import priced
@@ -111,7 +111,7 @@ def _ended(state: State, draft: Draft, last: Item) -> Conclusion:
     length = len(items) + (len(state.history) if summary is None else -summary)
     calls = _new_calls(state, dialect.with_toolsets(requests, items), assembled.cut_calls)
     runs_calls = any(call.skip_reason != "cut_short" for call in calls)
-    return ResponseAccepted(
+    accepted = ResponseAccepted(
         response,
         tuple(items[summary:]),
         calls,
@@ -121,6 +121,7 @@ def _ended(state: State, draft: Draft, last: Item) -> Conclusion:
         replaces_history=summary is not None,
         carried=assembled.carried,
     )
+    return embedded.handed_over(accepted) if state.settings.embedded else accepted
 
 
 def _chain(state: State, assembled: Assembled, length: int) -> Chain | None:

@@ -43,6 +43,8 @@ _WORDS: dict[Kind, str] = {
 
 def may_help(state: State, failure: Failure | None) -> bool:
     """Says whether a search is worth starting. No failure means a refusal with no output."""
+    if state.settings.embedded:
+        return False
     if "search" in state.turn.tried or (failure and not is_rejection(failure)):
         return False
     return any(_rounds(state, list(state.history), failure))

@@ -36,6 +36,8 @@ def to_revoke(state: State, failure: Failure) -> tuple[str, ...]:
 def named_by(state: State, failure: Failure) -> dict[str, Default]:
     """Returns the defaults that a provider's refusal names, wherever in the error it does."""
     dialect = dialect_named(state.settings.dialect)
+    if state.settings.embedded:  # its requests hold none of ours
+        return {}
     if failure.final or failure.status in _ABOUT_THE_ACCOUNT or is_overflow(failure):
         return {}
     if failure.kind == "connection" or (failure.param or "").startswith(dialect.history_field):

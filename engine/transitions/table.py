@@ -10,7 +10,16 @@ from turnfold.engine.dialects.signals import Reader
 from turnfold.engine.errors import LogDamaged
 from turnfold.engine.events import Event
 from turnfold.engine.state import State
-from turnfold.engine.transitions import calls, frames, links, providers, questions, responses, turns
+from turnfold.engine.transitions import (
+    calls,
+    embedded,
+    frames,
+    links,
+    providers,
+    questions,
+    responses,
+    turns,
+)
 from turnfold.engine.updates import Update
 
 Step: TypeAlias = tuple[Event, State, list[Update]]
@@ -35,6 +44,9 @@ _TRANSITIONS: dict[type[Event], Callable[[State, Any], State]] = {
     events.CallApproved: calls.on_approved,
     events.CallDenied: calls.on_denied,
     events.Consulted: questions.on_consulted,
+    events.RequestMade: embedded.on_request_made,
+    events.CallClaimed: embedded.on_call_claimed,
+    events.ResponseBegan: lambda state, event: state,
     events.Opened: links.on_opened,
     events.Closed: links.on_closed,
     events.CallChecked: calls.on_checked,

@@ -71,6 +71,7 @@ class Responses(Dialect):
         "strict": Default("tools", r"\bstrict\b"),
         SHORT_ITEMS: Default("input", r"type of \W*item|item\[\W*content"),
     }
+    chaining_fields = ("previous_response_id", "conversation")
 
     essential = re.compile(r'"response\.(completed|incomplete|failed|done|output_item\.done)"')
     echoed_fields = ("instructions", "tools", "format")
@@ -129,6 +130,13 @@ class Responses(Dialect):
             "tools": [*functions, *settings.hosted_tools] or None,
             "text": output and {"format": output},
         }
+
+    def history_in(self, request: Item) -> list[Item] | None:
+        if request.get("background"):
+            return None
+        if isinstance(given := request.get("input"), str):
+            return [{"role": "user", "content": given}]
+        return [] if given is None else super().history_in(request)
 
     def wrote(self, request: Item) -> bool:
         return not isinstance(request.get("messages"), list)

@@ -1,0 +1,1 @@
+"""The clients, which carry the host's requests and responses."""
