@@ -19,7 +19,6 @@ from turnfold.engine.policy import embedded, failover, search, waivers
 from turnfold.engine.policy.context import compaction
 from turnfold.engine.policy.remedies import (
     is_overflow,
-    is_rejection,
     next_retry,
     refuses_socket,
     remedy_for,
@@ -133,7 +132,7 @@ def _giving_up(state: State, failure: Failure) -> AttemptFailed:
 
 def _blaming_history(state: State, failure: Failure) -> AttemptFailed:
     """Ends the turn with this failure, unless something in the history may be its cause."""
-    if state.draft is None or not is_rejection(failure):
+    if state.draft is None or not search.suspects_history(state, failure):
         return AttemptFailed(failure, "give_up")
     if shortening := compaction.after_rejection(state, failure):
         return shortening

@@ -86,6 +86,12 @@ def is_overflow(failure: Failure) -> bool:
     return bool(_TOO_LONG.search(f"{failure.code} {failure.type} {failure.message}"))
 
 
+def is_server_error(failure: Failure) -> bool:
+    """Says whether the server reports a fault of its own. Inside a stream that has no status."""
+    named = bool({failure.code, failure.type} & {"server_error", "api_error"})
+    return failure.status == 500 or (named and failure.status in (None, 200))
+
+
 def is_rejection(failure: Failure) -> bool:
     """Says whether the provider may have objected to something in the history.
 
@@ -95,7 +101,7 @@ def is_rejection(failure: Failure) -> bool:
     """
     if failure.final or failure.kind in ("steps", "budget"):
         return False
-    if failure.status == 500:
+    if is_server_error(failure):
         return bool(_MEDIA.search(failure.message))
     remedy = remedy_for(failure)
     if remedy == "refresh_key":

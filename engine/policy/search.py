@@ -3,16 +3,16 @@
 A *probe* is the rejected request with some pieces of its history replaced by notes. It is dropped
 at its first output, so none of its calls run. The first probes leave out ever more, until one is
 accepted. Then the pieces go back in, by halves, the most valuable first. One is set aside only if
-putting it back turned an accepted request into a refused one. That order matters: a provider that
-refuses everything for a while and then recovers gets no piece blamed.
+the request is accepted without it, refused with it, and accepted without it again. So a provider
+that begins or ceases to refuse everything, at whatever moment, gets no piece blamed.
 
 This turn's own input is in every probe, so a rejected prompt fails its turn. In the next turn it is
 a suspect like any other.
 """
 
 import re
-from collections.abc import Iterator, Sequence
 from typing import get_args
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
 from turnfold.engine import pairing
 from turnfold.engine.dialects import Dialect, dialect_named
@@ -22,11 +22,14 @@ from turnfold.engine.history.edits import Edit, edit_between
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump
 from turnfold.engine.pairing.mending import as_text
-from turnfold.engine.policy.remedies import is_overflow, is_rejection, remedy_for
+from turnfold.engine.policy.remedies import is_overflow, is_rejection, is_server_error, remedy_for
 from turnfold.engine.results import Failure
 from turnfold.engine.state import Search, State
 
-MAX_PROBES = 64
+MAX_ACCEPTED_PROBES = 64
+"""Only these are billed. They bound the refused ones too, since each refusal halves a group."""
+
+_TRIALS_OF_A_CRASH = 5  # servers also fail at random
 
 _POINTER = re.compile(r"\b(?:messages|input)[.\[](\d{1,6})\b")
 _USUAL: tuple[Kind, ...] = ("prompt", "result", "attachment")
@@ -45,40 +48,83 @@ def may_help(state: State, failure: Failure | None) -> bool:
     """Says whether a search is worth starting. No failure means a refusal with no output."""
     if state.settings.embedded:
         return False
-    if "search" in state.turn.tried or (failure and not is_rejection(failure)):
+    if "search" in state.turn.tried or (failure and not suspects_history(state, failure)):
         return False
     return any(_rounds(state, list(state.history), failure))
 
 
+def suspects_history(state: State, failure: Failure) -> bool:
+    """Says whether the history may be the cause: of a refusal, or of a crash for a second turn."""
+    return is_rejection(failure) or (_is_crash(failure) and _follows_unanswered_turn(state))
+
+
 def refuses_probe(state: State, failure: Failure) -> bool:
     """Says whether a probe's failure is an answer to it, and not a fault to recover from."""
+    if _is_crash(failure) and state.turn.search and _is_crash(state.turn.search.failure):
+        return True
     return is_rejection(failure) and remedy_for(failure) not in ("resend", "rotate", "refresh_key")
 
 
 def next_step(state: State, search: Search) -> Edit | SearchEnded:
     """Returns the history for the next probe, or the search's end. The answers so far decide."""
-    items, answers = list(state.history), iter(search.answers)
-    for suspects in filter(None, _rounds(state, items, search.failure)):
-        if (accepted := next(answers, None)) is None:
-            return _edit(state, suspects)
-        if accepted:
+    items = list(state.history)
+    guilty: list[Piece] = []
+    trials = _TRIALS_OF_A_CRASH if _is_crash(search.failure) else 1
+    probes = _probes(_rounds(state, items, search.failure), trials, guilty)
+    try:
+        left_out = next(probes)
+        for accepted in search.answers:
+            left_out = probes.send(accepted)
+    except StopIteration as end:
+        return _verdict(state, items, guilty, solved=end.value)
+    if sum(search.answers) >= MAX_ACCEPTED_PROBES:  # what is proven goes, and the next turn goes on
+        return _verdict(state, items, guilty, solved=False)
+    return _edit(state, left_out)
+
+
+def _probes(
+    rounds: Iterable[list[Piece]], trials: int, guilty: list[Piece]
+) -> Generator[list[Piece], bool, bool]:
+    """Yields the pieces that each probe leaves out, and is sent whether it was accepted.
+
+    Adds each piece that it proves to be a cause to `guilty`, and returns whether it found them all.
+    """
+    for suspects in filter(None, rounds):
+        if (yield suspects):
             break
     else:
-        return SearchEnded(solved=False)
-
-    guilty: list[Piece] = []
+        return False
     groups = [suspects]
     while groups:
         group = groups.pop()
-        if (accepted := next(answers, None)) is None:
-            if len(search.answers) >= MAX_PROBES:  # what is proven goes, and the next turn goes on
-                return _verdict(state, items, guilty, solved=False)
-            return _edit(state, [*guilty, *(piece for other in groups for piece in other)])
-        if not accepted and len(group) == 1:
+        others = [*guilty, *(piece for other in groups for piece in other)]
+        if len(group) > 1:
+            if not (yield others):
+                groups += [group[len(group) // 2 :], group[: len(group) // 2]]
+            continue
+        for _ in range(trials):
+            if (yield others):
+                break
+            if not (yield others + group):
+                return False  # the provider now refuses what it accepted, so this proves nothing
+        else:
             guilty += group
-        elif not accepted:
-            groups += [group[len(group) // 2 :], group[: len(group) // 2]]
-    return _verdict(state, items, guilty, solved=True)
+    return True
+
+
+def _is_crash(failure: Failure | None) -> bool:
+    """Says whether this is a server's own error, with no word on what caused it."""
+    if failure is None or failure.final:
+        return False
+    return is_server_error(failure) and not is_rejection(failure)
+
+
+def _follows_unanswered_turn(state: State) -> bool:
+    """Says whether this turn's input comes after something that the model has never answered."""
+    end = min(state.conversation.input_from, len(state.history))
+    if not 0 < end < len(state.history) or state.turn.has_called:
+        return False
+    return dialect_named(state.settings.dialect).awaits_reply(state.history[end - 1])
 
 
 def _rounds(state: State, items: list[Item], failure: Failure | None) -> Iterator[list[Piece]]:
@@ -102,16 +148,15 @@ def _rounds(state: State, items: list[Item], failure: Failure | None) -> Iterato
             if piece.kind in _USUAL
         ]
         return
-    new, pointed = (
-        pieces(range(start, end)),
-        [n for n in _pointed(state, dialect, failure) if n < end],
-    )
+    if _is_crash(failure):  # most likely an outage, which one probe is enough to show
+        yield pieces(range(end))
+        return
+    pointed = [n for n in _pointed(state, dialect, failure) if n < end]
+    new = pieces(sorted({*pointed, *range(start, end)}))
     likely = pieces(pointed) if pointed else [piece for piece in new if piece.kind in _USUAL]
     yield likely
     yield new if new != likely else []
-    if start and any(
-        piece.kind == "prompt" for piece in new
-    ):  # the turn before this one failed too
+    if start and _follows_unanswered_turn(state):
         yield pieces(range(end))
 
 

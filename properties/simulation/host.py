@@ -16,7 +16,7 @@ from turnfold.engine.errors import UsageError
 from turnfold.engine.results import Result
 from turnfold.engine.updates import CallFinished, Discard, Reply, ResponseFinished, TextDelta
 from turnfold.errors import TurnFailed
-from turnfold.properties.simulation.schedules import Act, Chore, Idle, Resume, Send
+from turnfold.properties.simulation.schedules import REFUSAL, Act, Chore, Idle, Resume, Send
 from turnfold.session import Session
 from turnfold.tools.definitions import Tool, external_tool, tool
 
@@ -155,7 +155,10 @@ class SimulatedHost:
         while session.state.turn.unfinished:
             self._resumes_left -= 1
             assert self._resumes_left > 0, f"the turn does not end: {session.state.turn}"
-            await self._resume(session, deny=False)
+            if (failure := session.state.turn.failure) and failure.message == REFUSAL.message:
+                await self._stream(session, self._prompt())  # only a new turn gives up a prompt
+            else:
+                await self._resume(session, deny=False)
 
     async def _resume(self, session: Session, *, deny: bool) -> None:
         await anyio.sleep(0)

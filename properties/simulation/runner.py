@@ -20,9 +20,9 @@ from turnfold.engine.transitions.calls import result_of
 from turnfold.opening import open_session
 from turnfold.properties.simulation.faulty_store import FaultyStore, InjectedFailure
 from turnfold.properties.simulation.host import DEFAULT_TOOLS, Observations, SimulatedHost
-from turnfold.properties.simulation.schedules import Schedule
+from turnfold.properties.simulation.schedules import REFUSAL, Schedule
 from turnfold.stores import MemoryStore, Store
-from turnfold.testing import Say, SimulatedProvider
+from turnfold.testing import Error, Rule, Say, SimulatedProvider
 from turnfold.tools.definitions import Tool
 from turnfold.transports import Transport
 
@@ -43,12 +43,14 @@ def simulate(
     `transport` makes your own transport from the provider, which is then serving on loopback.
     Without one, the same schedule always gives the same log.
     """
-    steps = iter(schedule.steps)
+    steps, refused = iter(schedule.steps), schedule.refused
     provider = SimulatedProvider(
         lambda request: next(steps, Say("That is all.")),
         faults=schedule.faults,
         handshakes=schedule.handshakes,
         steering=schedule.steering,
+        warm_ups=schedule.warm_ups,
+        rules=[Rule(REFUSAL, when=lambda request: request.holds(refused))] if refused else [],
         pace=0 if transport else 0.01,
     )
     session = f"simulation-{secrets.token_hex(8)}" if store else "simulation"
@@ -73,6 +75,7 @@ def simulate(
     log = list(decode_log(store.read(session), session))
     store.delete(session)
     _check_safety(log, closes, provider, observed)
+    _check_nothing_lost(log, observed, schedule)
     return log
 
 
@@ -127,7 +130,6 @@ def _check_safety(
     for request in provider.requests:
         prompts = [text for text in request.user_texts if text.startswith("Prompt ")]
         assert len(set(prompts)) == len(prompts), f"input was sent twice: {prompts}"
-    _check_nothing_lost(log, observed)
     _check_order_and_stops(log, observed)
 
 
@@ -149,7 +151,7 @@ def _check_order_and_stops(log: list[Event], observed: Observations) -> None:
     assert observed.stopped <= stopped, "a stop was acknowledged, and is not in the log"
 
 
-def _check_nothing_lost(log: list[Event], observed: Observations) -> None:
+def _check_nothing_lost(log: list[Event], observed: Observations, schedule: Schedule) -> None:
     logged = Counter(
         event.items[0]["content"] for event in log if isinstance(event, events.InputAdded)
     )
@@ -166,7 +168,10 @@ def _check_nothing_lost(log: list[Event], observed: Observations) -> None:
     for event in log:
         state = reduce(state, event)
         said |= {state.turn.response.text} if state.turn.response else set()
-        shortened |= isinstance(event, events.Compacted) or bool(state.turn.set_aside)
+        shortened |= isinstance(event, events.Compacted)
+        if isinstance(event, events.SearchEnded) and event.set_aside:
+            shortened |= _can_frame(schedule)
+            _check_guilt(event, schedule)
     for reply in observed.replies:
         assert reply in said, f"the reply {reply!r} was returned, and is not in the log"
     seen = "".join(state.history.texts) + str(state.conversation.inbox)
@@ -174,4 +179,18 @@ def _check_nothing_lost(log: list[Event], observed: Observations) -> None:
         return
     real = [text for _, result in results if (text := result.text).startswith("done by ")]
     for text in (*logged, *real):
-        assert text in seen, f"{text!r} is neither in the history nor on its way there"
+        if not (schedule.refused and schedule.refused in text):
+            assert text in seen, f"{text!r} is neither in the history nor on its way there"
+
+
+def _check_guilt(verdict: events.SearchEnded, schedule: Schedule) -> None:
+    for name in () if _can_frame(schedule) else verdict.set_aside:
+        cut_short = name[:-1].endswith("...")
+        guilty = schedule.refused and (schedule.refused in name or cut_short)
+        assert guilty, f"{name} was set aside, and is innocent"
+
+
+def _can_frame(schedule: Schedule) -> bool:
+    """Says whether one-off refusals could fall on just those probes that hold some piece."""
+    refusals = sum(isinstance(fault, Error) and fault.status == 400 for fault in schedule.faults)
+    return refusals >= (1 if schedule.refused else 2)

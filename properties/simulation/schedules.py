@@ -11,6 +11,7 @@ from turnfold.engine.settings import DialectName, Route
 from turnfold.testing import Call, Fault, HandshakeFault, Step
 from turnfold.testing.dialects import APIS
 from turnfold.testing.faults import ErrorShape, Mark
+from turnfold.testing.server.state import WarmUpMode
 from turnfold.testing.server.steering import SteeringMode
 from turnfold.testing.value import Value
 
@@ -86,6 +87,9 @@ class Schedule(Value):
     route: Route = "websocket"
     steering: SteeringMode = "finish"
     seed: int = 0
+    warm_ups: WarmUpMode = "keep"
+    refused: str | None = None
+    """The provider refuses every request whose history holds this text."""
 
 
 DEFAULT_CALLS = (
@@ -107,6 +111,11 @@ DEFAULT_CALLS = (
 )
 """Calls to the simulation's own tools."""
 
+REFUSAL = testing.Error("unheard_of", message="We would rather not.")
+"""The answer to a request that holds a schedule's `refused` text."""
+
+# Prompts, results, and the model's text, reasoning and arguments.
+_REFUSABLE = ("Prompt 1.", "Prompt 2.", "done by", "tool failed", "Let me see.", "Hm.", "fails")
 _ENDPOINTS = [(dialect, route) for dialect, api in APIS.items() for route in api.ROUTES]
 _ENDPOINTS.insert(0, ("responses", "websocket"))  # twice as often, since it has the most states
 # A response takes about a tenth of a second, and the first retry comes after about one.
@@ -214,7 +223,9 @@ def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[
             disk=st.lists(disk, max_size=3).map(tuple),
             dialect=st.just(dialect),
             route=st.just(route),
-            steering=st.sampled_from(["finish", "interrupt", "unsupported"]),
+            steering=st.sampled_from(get_args(SteeringMode)),
+            warm_ups=st.sampled_from(get_args(WarmUpMode)),
+            refused=st.none() | st.sampled_from(_REFUSABLE),
             seed=st.integers(0, 255),
         )
         for dialect, route in _ENDPOINTS
