@@ -104,9 +104,6 @@ async def test_a_result_that_overflows_does_not_block_the_session(host):
         assert "Count the pears." in json.dumps(list(session.state.history))
 
 
-@pytest.mark.fails_on(
-    "llama.cpp", "litellm", reason="the refusal is a 500, so we keep sending the image"
-)
 async def test_an_image_for_a_text_model_does_not_block_the_session(host):
     async with host.open(2) as session:
         with suppress(TurnFailed):
@@ -114,16 +111,22 @@ async def test_an_image_for_a_text_model_does_not_block_the_session(host):
         assert (await session.send(QUESTION)).text
 
 
-@pytest.mark.fails_on(
-    *LLAMA_RESPONSES, reason="we send the assistant item without `type`, which it requires"
-)
 async def test_a_history_of_plain_messages(host):
     history = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
     async with host.open(2, history=history) as session:
         assert (await session.send(QUESTION)).text
 
 
-@pytest.mark.fails_on("litellm-websocket", reason="we continue a warm-up that it ignored")
+async def test_a_history_with_another_hosts_reasoning(host):
+    if host.route not in ("responses", "websocket"):
+        pytest.skip("only Responses has reasoning items")
+    thought = {"type": "reasoning", "summary": [], "encrypted_content": "gAAA"}
+    history = [{"role": "user", "content": "Hi"}, thought, {"role": "assistant", "content": "Yes"}]
+    async with host.open(2, history=history) as session:
+        reply = await session.send(QUESTION)
+    assert (bool(reply.text), reply.set_aside) == (True, ())
+
+
 async def test_a_warm_up_loses_no_history(host):
     seen = {}
     for name in "cold", "warm":
@@ -136,7 +139,6 @@ async def test_a_warm_up_loses_no_history(host):
     assert seen["warm"] == seen["cold"]
 
 
-@pytest.mark.fails_on("litellm-websocket", reason="we wait for an answer to `response.steer`")
 async def test_input_during_an_answer_stalls_nothing(host):
     once = {"idle_timeout": 10, "retry": RetryPolicy(max_retries=0)}
     async with host.open(20, **once) as session:
