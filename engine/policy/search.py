@@ -3,8 +3,8 @@
 A *probe* is the rejected request with some pieces of its history replaced by notes. It is dropped
 at its first output, so none of its calls run. The first probes leave out ever more, until one is
 accepted. Then the pieces go back in, by halves, the most valuable first. One is set aside only if
-the request is accepted without it, refused with it, and accepted without it again. So a provider
-that begins or ceases to refuse everything, at whatever moment, gets no piece blamed.
+the answer has changed twice with it: accepted, refused and accepted again, or the reverse. So a
+provider that begins or ceases to refuse everything, at whatever moment, gets no piece blamed.
 
 This turn's own input is in every probe, so a rejected prompt fails its turn. In the next turn it is
 a suspect like any other.
@@ -29,7 +29,7 @@ from turnfold.engine.state import Search, State
 MAX_ACCEPTED_PROBES = 64
 """Only these are billed. They bound the refused ones too, since each refusal halves a group."""
 
-_TRIALS_OF_A_CRASH = 5  # servers also fail at random
+_TRIALS_AGAINST_CHANCE = 5
 
 _POINTER = re.compile(r"\b(?:messages|input)[.\[](\d{1,6})\b")
 _USUAL: tuple[Kind, ...] = ("prompt", "result", "attachment")
@@ -60,8 +60,8 @@ def suspects_history(state: State, failure: Failure) -> bool:
 
 def refuses_probe(state: State, failure: Failure) -> bool:
     """Says whether a probe's failure is an answer to it, and not a fault to recover from."""
-    if _is_crash(failure) and state.turn.search and _is_crash(state.turn.search.failure):
-        return True
+    if _may_be_random(failure):
+        return bool(state.turn.search and _may_be_random(state.turn.search.failure))
     return is_rejection(failure) and remedy_for(failure) not in ("resend", "rotate", "refresh_key")
 
 
@@ -69,7 +69,7 @@ def next_step(state: State, search: Search) -> Edit | SearchEnded:
     """Returns the history for the next probe, or the search's end. The answers so far decide."""
     items = list(state.history)
     guilty: list[Piece] = []
-    trials = _TRIALS_OF_A_CRASH if _is_crash(search.failure) else 1
+    trials = _TRIALS_AGAINST_CHANCE if _may_be_random(search.failure) else 1
     probes = _probes(_rounds(state, items, search.failure), trials, guilty)
     try:
         left_out = next(probes)
@@ -105,7 +105,8 @@ def _probes(
         for _ in range(trials):
             if (yield others):
                 break
-            if not (yield others + group):
+            # With no others, this was the first request again: two refusals around an acceptance.
+            if (others or trials > 1) and not (yield others + group):
                 return False  # the provider now refuses what it accepted, so this proves nothing
         else:
             guilty += group
@@ -117,6 +118,13 @@ def _is_crash(failure: Failure | None) -> bool:
     if failure is None or failure.final:
         return False
     return is_server_error(failure) and not is_rejection(failure)
+
+
+def _may_be_random(failure: Failure | None) -> bool:
+    """Says whether the history may be the cause of this failure, but a bad moment may be too."""
+    if failure is None or is_server_error(failure):
+        return _is_crash(failure)
+    return is_rejection(failure) and remedy_for(failure) == "back_off"
 
 
 def _follows_unanswered_turn(state: State) -> bool:
