@@ -11,8 +11,8 @@ a suspect like any other.
 """
 
 import re
-from typing import get_args
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import get_args
 
 from turnfold.engine import pairing
 from turnfold.engine.dialects import Dialect, dialect_named

@@ -135,7 +135,7 @@ class ScriptCursor:
                 step, fault, bookmark = self._follow_script(request, fault)
         except Exception as error:
             return _PLACEHOLDER, Together(self.note_error(error)), 0
-        self._last_struck = (request, fault) if fault and listed else None
+        self._last_struck = (request, fault) if fault and listed and not any(outcomes) else None
         standing = (each for each in outcomes if isinstance(each, Fault))
         return step, Together(*standing, fault), bookmark
 
