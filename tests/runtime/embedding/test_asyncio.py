@@ -7,7 +7,7 @@ from contextvars import ContextVar
 import anyio.to_thread
 import pytest
 
-from turnfold import ProviderError, TurnfoldError, open_connection, open_session
+from turnfold import ProviderError, TurnfoldError, open_connection, open_session, tool
 from turnfold.engine import decode, events
 from turnfold.stores import JsonlStore
 from turnfold.testing import Answer, Call, Error, Say, SimulatedProvider
@@ -85,6 +85,7 @@ async def test_a_plain_except_clause_catches_errors_around_the_block():
 async def test_forty_blocking_tools_stall_neither_the_log_nor_the_hosts_threads(tmp_path):
     all_running, release = threading.Barrier(41, timeout=30), threading.Event()
 
+    @tool(concurrent=True)
     def block() -> None:
         all_running.wait()
         release.wait(30)

@@ -141,8 +141,9 @@ def test_a_gated_call_never_starts_unapproved():
     key = fold(log).conversation.calls[0].key
     message = f"call {key} starts without the approval that it needs"
     assert verify(then(log, events.ToolStarted(key))) == Divergence(9, message)
-    stopped = then(log, events.TurnEnded("paused"), events.ToolStopped(key))
-    assert verify(then(stopped, events.ToolStarted(key))) == Divergence(11, message)
+    checked = then(log, events.CheckStarted(key), events.CallChecked(key))
+    stopped = then(checked, events.TurnEnded("paused"), events.ToolStopped(key))
+    assert verify(then(stopped, events.ToolStarted(key))) == Divergence(13, message)
 
 
 USER = {"role": "user", "content": "Hi"}
