@@ -2,6 +2,7 @@
 
 import resource
 import sys
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -40,13 +41,14 @@ def main(names: tuple[str, ...], quick: bool, only: tuple[str, ...], folder: Pat
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
-    machine, outcomes = report.machine(folder), []
+    machine, outcomes, start = report.machine(folder), [], time.monotonic()
     with (
         TemporaryDirectory(prefix="benchmarks-", dir=folder) as own,
         open_bench(Path(own)) as bench,
     ):
         for number, row in enumerate(rows, 1):
-            click.echo(f"[{number}/{len(rows)}] {row.title}", err=True)
+            passed = time.monotonic() - start
+            click.echo(f"[{number}/{len(rows)}, {passed:.0f} s] {row.title}", err=True)
             outcomes.append(bench.run(row))
     parts = [report.goals(outcomes), report.figures(outcomes), machine]
     click.echo("\n\n".join(filter(None, parts)))

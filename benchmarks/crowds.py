@@ -11,6 +11,9 @@ import anyio
 from benchmarks.rounds import Round, expect
 from benchmarks.script import Script
 
+KEPT_UP = 0.1
+"""A reader has kept up if 99 deltas in 100 reached it within this many seconds."""
+
 Hear = Callable[[str], None]
 Speaker = Callable[[Script, str, Hear], Awaitable[None]]
 """Runs the session of this name, and passes each delta on as it comes."""

@@ -7,16 +7,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import distributions
 from pathlib import Path
 
+from benchmarks.crowds import KEPT_UP
 from benchmarks.rounds import Sample
-from benchmarks.rows import Goal, Outcome
+from benchmarks.rows import Goal, Limit, Outcome
 
 _PACKAGES = {
     *("turnfold", "openai", "openai-agents", "pydantic-ai-slim", "langgraph", "langchain-openai"),
+    *("dbos", "dbos-openai-agents", "psycopg"),
     *("eventsourcing", "turnsafe", "anyio", "trio", "trio-websocket", "websockets"),
 }
 _METRICS = {
     "wall": "time",
     "cpu": "CPU",
+    "database": "of the CPU, the database's",
     "stored": "bytes stored",
     "memory": "peak memory",
     "growth": "memory growth",
@@ -24,9 +27,6 @@ _METRICS = {
     "steady": "CPU while streaming",
 }
 _SIZES = {"stored", "memory", "growth"}
-
-# A reader has kept up if 99 deltas in 100 reached it this soon.
-_KEPT_UP = 0.25
 
 
 def table(heads: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
@@ -46,28 +46,37 @@ def amount(value: float, metric: str = "wall") -> str:
 def goals(outcomes: Sequence[Outcome]) -> str:
     """Each goal with its ratio. A ratio above 1 is in turnfold's favour."""
     lines = [line for o in outcomes for goal in o.row.goals for line in _judged(o, goal)]
-    heads = ["Work", "Measure", "Ours", "Against", "Ratio", "Goal", "Met", "CPU ratio"]
+    heads = ["Work", "Measure", "Ours", "Against", "Ratio", "Goal", "Met", "By the clock"]
     return table(heads, lines) if lines else ""
 
 
-def _judged(outcome: Outcome, goal: Goal) -> Iterator[list[str]]:
-    names, metric = {goal.ours, *goal.rivals}, goal.metric
+def _judged(outcome: Outcome, goal: Goal | Limit) -> Iterator[list[str]]:
+    names = {goal.ours, *goal.rivals} if isinstance(goal, Goal) else {goal.ours}
     if not names <= outcome.medians.keys() | outcome.errors.keys():
         return
-    work = [outcome.row.title, _METRICS[metric]]
-    aim = f"{goal.factor:.2g}x" if goal.factor else ""
+    work = [outcome.row.title, _METRICS[goal.metric]]
     if failed := names & outcome.errors.keys():
-        yield [*work, goal.ours, f"{', '.join(sorted(failed))} failed", "", aim, "**unknown**", ""]
+        yield [*work, goal.ours, f"{', '.join(sorted(failed))} failed", "", "", "**unknown**", ""]
         return
-    figures = {name: outcome.medians[name][metric] for name in names}
+    figures = {name: outcome.medians[name][goal.metric] for name in names}
+    shown = {name: f"{name}: {amount(figures[name], goal.metric)}" for name in names}
+    if isinstance(goal, Limit):
+        aim, met = f"under {amount(goal.most, goal.metric)}", _met(figures[goal.ours] < goal.most)
+        yield [*work, shown[goal.ours], "", "", aim, met, ""]
+        return
     rival = min(goal.rivals, key=figures.__getitem__)
     ratio = figures[rival] / figures[goal.ours]
-    met = "" if goal.factor is None else "yes" if ratio >= goal.factor else "**no**"
-    sides = [f"{name}: {amount(figures[name], metric)}" for name in (goal.ours, rival)]
-    # On a busy machine this says more than the wall clock does.
-    by_cpu = min(outcome.medians[name]["cpu"] for name in goal.rivals)
-    by_cpu /= outcome.medians[goal.ours]["cpu"]
-    yield [*work, *sides, f"{ratio:.2f}x", aim, met, f"{by_cpu:.2f}x" if metric == "wall" else ""]
+    verdict = [f"{goal.factor:.2g}x", _met(ratio >= goal.factor)] if goal.factor else ["", ""]
+    by_clock = min(outcome.medians[name]["wall"] for name in goal.rivals)
+    by_clock /= outcome.medians[goal.ours]["wall"]
+    # The server sets a crowd's pace, so there the clock says nothing.
+    timed = goal.metric == "cpu" and "pace" not in outcome.medians[goal.ours]
+    clock = f"{by_clock:.2f}x" if timed else ""
+    yield [*work, shown[goal.ours], shown[rival], f"{ratio:.2f}x", *verdict, clock]
+
+
+def _met(met: bool) -> str:
+    return "yes" if met else "**no**"
 
 
 def figures(outcomes: Sequence[Outcome]) -> str:
@@ -91,9 +100,10 @@ def _notes(found: Sample) -> str:
         if found.get(metric) and metric not in ("wall", "cpu")
     ]
     if tenfold := found.get("tenfold"):
-        growth = f"{tenfold / found['wall']:.1f}x, CPU {found['tenfold_cpu'] / found['cpu']:.1f}x"
-        notes.append(f"{amount(tenfold)} at ten times the size: {growth}")
-    if found.get("p99", 0) > _KEPT_UP:
+        cpu = found["tenfold_cpu"]
+        growth = f"CPU {amount(cpu)} ({cpu / found['cpu']:.1f}x), clock {amount(tenfold)}"
+        notes.append(f"at ten times the size: {growth}")
+    if found.get("p99", 0) > KEPT_UP:
         notes.append("**did not keep up**")
     if found.get("pace", 1) < 0.95:
         notes.append(f"**the server kept only {found['pace']:.0%} of its pace**")

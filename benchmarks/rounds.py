@@ -71,7 +71,7 @@ class Round:
         return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
 
     def tool(self) -> Callable[[int], Awaitable[str]]:
-        """The one tool that every contender runs."""
+        """Returns the one tool that the model calls."""
 
         async def step(n: int) -> str:
             """Do step n."""

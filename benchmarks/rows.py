@@ -1,5 +1,6 @@
 """The terms in which a workload is described."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from attrs import Factory, frozen
@@ -30,7 +31,16 @@ class Goal:
     rivals: tuple[str, ...]
     factor: float | None
     """`None` gives the ratio for information."""
-    metric: str = "wall"
+    metric: str = "cpu"
+
+
+@frozen
+class Limit:
+    """A figure of `ours` must stay under `most`."""
+
+    ours: str
+    metric: str
+    most: float
 
 
 @frozen
@@ -39,7 +49,7 @@ class Row:
 
     title: str
     contenders: list[Contender]
-    goals: list[Goal] = Factory(list)
+    goals: Sequence[Goal | Limit] = Factory(list)
     options: dict[str, Any] = Factory(dict)
     rounds: int = 9
     fresh: bool = False

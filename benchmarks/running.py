@@ -21,7 +21,7 @@ from benchmarks.rows import Contender, Outcome, Row
 
 _PATIENCE = 400
 # A slow contender stops early, once it has had both of these.
-_FEWEST_ROUNDS, _ENOUGH_SECONDS = 3, 5
+_FEWEST_ROUNDS, _ENOUGH_SECONDS = 3, 2
 _ROOT = Path(__file__).parent.parent
 
 # Keys, proxies and tracing settings of the user's must not reach a contender.

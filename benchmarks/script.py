@@ -9,12 +9,6 @@ from typing import Any, NamedTuple
 MODEL = "gpt-4o-mini"
 KEY = "not-a-key"
 STAMP_WIDTH = 20
-TOOL_SCHEMA = {
-    "type": "function",
-    "name": "step",
-    "description": "Do step n.",
-    "parameters": {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]},
-}
 
 _WORDS = (" the", " log", " is", " what", " we", " keep", ",", " and", " fold", ".")
 

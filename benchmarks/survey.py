@@ -1,9 +1,9 @@
 """turnfold alone through every store, dialect, runtime and command, to show the worst gap."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
+from benchmarks.databases import DATABASES
 from benchmarks.rows import Contender, Row
 
 _ROUTES = {"Responses": "/responses", "Chat": "/chat/completions", "Anthropic": "/messages"}
@@ -37,13 +37,12 @@ def _commands(commands: list[tuple[str, str, int]]) -> list[Contender]:
 
 
 def _row(title: str, contenders: list[Contender], **options: str) -> Row:
-    return Row(f"Survey: {title}", contenders, options=options, rounds=3)
+    return Row(f"Survey: {title}", contenders, options=options, rounds=1)
 
 
 def survey() -> Iterator[Row]:
     """turnfold alone: every store, dialect, runtime and command, at two sizes."""
-    names = ["JSONL", "SQLite"] + ["PostgreSQL"] * bool(os.environ.get("TURNFOLD_TEST_POSTGRES"))
-    stores = [_ours(name, "session", store=name) for name in names]
+    stores = [_ours(name, "session", store=name) for name in ("JSONL", *DATABASES)]
     others = [
         _ours("memory", "session", store="memory"),
         _ours("trio", "session", "trio"),

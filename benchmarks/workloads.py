@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from itertools import product
 
-from benchmarks.rows import Contender, Goal, Row
+from benchmarks.crowds import KEPT_UP
+from benchmarks.databases import DATABASES
+from benchmarks.rows import Contender, Goal, Limit, Row
 from benchmarks.survey import survey
 
 ASYNCIO, TRIO = OURS = "turnfold, asyncio", "turnfold, trio"
@@ -16,7 +18,7 @@ def _ours(function: str, **options: str) -> list[Contender]:
     return [Contender(ASYNCIO, target, options), Contender(TRIO, target, options, "trio")]
 
 
-def _against(rivals: tuple[str, ...], factor: float | None, metric: str = "wall") -> list[Goal]:
+def _against(rivals: tuple[str, ...], factor: float | None, metric: str = "cpu") -> list[Goal]:
     return [Goal(ours, rivals, factor, metric) for ours in OURS]
 
 
@@ -50,8 +52,9 @@ def _loopers() -> list[Contender]:
 def loop() -> Iterator[Row]:
     """A tool loop in a new session."""
     served = [
-        # Ten sessions fill SQLite's write-ahead log, so each round pays for a checkpoint.
-        Contender(f"{name}, open SQLite store", "ours.served_loop", {"sessions": 10}, runtime)
+        Contender(
+            f"{name}, open SQLite store", "ours.durable_loop", {"database": "SQLite"}, runtime
+        )
         for name, runtime in zip(OURS, ("asyncio", "trio"), strict=True)
     ]
     yield Row(
@@ -112,10 +115,26 @@ def http() -> Iterator[Row]:
             Contender("LangGraph", "lang_graph.loop"),
             Contender("floor: httpx2, json, two syncs off the loop", "floors.durable_http_loop"),
         ],
-        _against((AGENTS, "LangGraph"), None),
+        _against((AGENTS, "LangGraph"), 2),
         {"calls": 20},
         rounds=21,
     )
+
+
+def durable() -> Iterator[Row]:
+    """The loop over HTTP, against peers that also store each step."""
+    peers = {"LangGraph, sync durability": "lang_graph", f"DBOS with {AGENTS}": "dbos_agents"}
+    for database in DATABASES:
+        yield Row(
+            f"A durable step over HTTP, on {database}",
+            [
+                *_ours("durable_loop", scheme="http"),
+                *(Contender(name, f"{module}.durable_loop") for name, module in peers.items()),
+            ],
+            _against(tuple(peers), 4),
+            {"calls": 20, "database": database},
+            rounds=5,
+        )
 
 
 def flat() -> Iterator[Row]:
@@ -128,7 +147,7 @@ def flat() -> Iterator[Row]:
             for name, module in (("turnfold", "ours"), (AGENTS, "openai_agents"))
             for items in (10, 10_000)
         ],
-        [Goal(lengthy, (short,), 1 / 1.2, metric) for metric in ("wall", "stored")],
+        [Goal(lengthy, (short,), 1 / 1.2, metric) for metric in ("cpu", "stored")],
         {"calls": 20},
     )
 
@@ -185,19 +204,28 @@ def repair() -> Iterator[Row]:
 
 def crowd() -> Iterator[Row]:
     """Many sessions at once, each streaming 50 deltas a second."""
-    for sessions, factor in ((1_000, 2), (100, None)):
+    goals: dict[int, list[Goal | Limit]] = {
+        1_000: [
+            *_against((AGENTS,), 2),
+            *_against((AGENTS,), 2, "memory"),
+            *(Limit(ours, "p99", KEPT_UP) for ours in OURS),
+        ],
+        100: [
+            Goal(ASYNCIO, (AGENTS,), 2),
+            Goal(TRIO, (AGENTS,), None),
+            *_against((AGENTS,), None, "p99"),
+        ],
+    }
+    for sessions in goals:
         yield Row(
             f"{sessions:,} sessions at 50 deltas a second, per delta",
             [
                 *_ours("crowd"),
                 Contender(AGENTS, "openai_agents.crowd"),
                 Contender("floor: websockets and json", "floors.crowd"),
+                Contender("floor: trio-websocket and json", "floors.trio_crowd", runtime="trio"),
             ],
-            [
-                *_against((AGENTS,), factor, "cpu"),
-                *_against((AGENTS,), factor, "memory"),
-                *_against((AGENTS,), None, "p99"),
-            ],
+            goals[sessions],
             {"sessions": sessions, "deltas": 200},
             rounds=1,
             fresh=True,
@@ -218,8 +246,8 @@ def imports() -> Iterator[Row]:
     )
     yield Row(
         "Import, up to a first reply",
-        starting({"turnfold, with a tool": "our reply", SDK: "openai reply"}),
-        [Goal("turnfold, with a tool", (SDK,), None)],
+        starting({"turnfold": "our reply", SDK: "openai reply"}),
+        [Goal("turnfold", (SDK,), None)],
         rounds=5,
     )
 
@@ -247,6 +275,7 @@ WORKLOADS: dict[str, Callable[[], Iterator[Row]]] = {
         loop,
         long,
         http,
+        durable,
         flat,
         reopen,
         fold,

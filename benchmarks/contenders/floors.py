@@ -17,22 +17,28 @@ from trio_websocket import open_websocket_url
 from websockets.asyncio.client import connect
 from websockets.frames import Frame, Opcode
 
+from benchmarks import agent
 from benchmarks.crowds import Crowd, Hear
 from benchmarks.rounds import Round, expect
-from benchmarks.script import MODEL, TOOL_SCHEMA, Script, continuation
+from benchmarks.script import MODEL, Script, continuation
 from benchmarks.server.responses import compact, events
 from benchmarks.server.websocket import answer
 
 
 def _create(**fields: Any) -> str:
-    return compact({"type": "response.create", "model": MODEL, "store": False, **fields}).decode()
+    fixed = {"type": "response.create", "model": MODEL, "store": False, **agent.FIELDS}
+    return compact(fixed | fields).decode()
+
+
+async def _hear_text(receive: Callable[[], Awaitable[str | bytes]], hear: Hear) -> None:
+    while (event := json.loads(await receive()))["type"] != "response.completed":
+        if event["type"] == "response.output_text.delta":
+            hear(event["delta"])
 
 
 async def _read_text(receive: Callable[[], Awaitable[str | bytes]]) -> str:
-    pieces = []
-    while (event := json.loads(await receive()))["type"] != "response.completed":
-        if event["type"] == "response.output_text.delta":
-            pieces.append(event["delta"])
+    pieces: list[str] = []
+    await _hear_text(receive, pieces.append)
     return "".join(pieces)
 
 
@@ -90,7 +96,7 @@ async def durable_loop(this: Round, calls: int, off_loop: bool = False) -> None:
         endpoint = Endpoint(script.url("ws", this.port, "/responses"))
         async with transport_for(endpoint).connect() as link:
             while True:
-                await keep(request := _create(tools=[TOOL_SCHEMA], **news))
+                await keep(request := _create(**news))
                 await link.send(request)
                 frames: list[str] = []
                 event: Any = {}
@@ -115,7 +121,7 @@ async def durable_http_loop(this: Round, calls: int) -> None:
     async with httpx2.AsyncClient() as client:
         with this.timed(calls), _log(this, off_loop=True) as keep:
             while True:
-                await keep(request := _create(tools=[TOOL_SCHEMA], stream=True, **news))
+                await keep(request := _create(stream=True, **news))
                 async with client.stream("POST", url, content=request) as reply:
                     frames = [event.data async for event in httpx2.EventSource(reply)]
                 response = [*map(json.loads, frames)][-1]["response"]
@@ -134,9 +140,18 @@ async def crowd(this: Round, sessions: int, deltas: int) -> None:
         url = script.url("ws", this.port)
         async with connect(url, proxy=None, open_timeout=None, ping_interval=None) as socket:
             await socket.send(_create(input=script.prompt()))
-            while (event := json.loads(await socket.recv()))["type"] != "response.completed":
-                if event["type"] == "response.output_text.delta":
-                    hear(event["delta"])
+            await _hear_text(socket.recv, hear)
+
+    await Crowd(sessions, deltas).measure(this, speak)
+
+
+async def trio_crowd(this: Round, sessions: int, deltas: int) -> None:
+    """The same with trio-websocket."""
+
+    async def speak(script: Script, name: str, hear: Hear) -> None:
+        async with open_websocket_url(script.url("ws", this.port)) as socket:
+            await socket.send_message(_create(input=script.prompt()))
+            await _hear_text(socket.get_message, hear)
 
     await Crowd(sessions, deltas).measure(this, speak)
 

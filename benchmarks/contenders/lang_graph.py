@@ -6,6 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
@@ -13,6 +14,8 @@ from openai import DefaultAsyncHttpxClient
 from pydantic import SecretStr
 
 from benchmarks import histories
+from benchmarks.agent import INSTRUCTIONS, SPARE_TOOLS
+from benchmarks.databases import new_database, time_sessions
 from benchmarks.rounds import Round, expect
 from benchmarks.script import CHAT, KEY, MODEL, Script
 
@@ -20,7 +23,7 @@ _CONFIG: RunnableConfig = {"configurable": {"thread_id": "bench"}, "recursion_li
 
 
 def _graph(this: Round, script: Script, client: Any) -> Any:
-    tools = [this.tool()]
+    tools = [this.tool(), *SPARE_TOOLS]
     model = ChatOpenAI(
         model=MODEL,
         api_key=SecretStr(KEY),
@@ -29,7 +32,7 @@ def _graph(this: Round, script: Script, client: Any) -> Any:
         use_responses_api=True,
         use_previous_response_id=True,
         max_retries=0,
-    ).bind_tools(tools)
+    ).bind_tools(tools, instructions=INSTRUCTIONS)
 
     async def ask(state: MessagesState) -> dict[str, Any]:
         return {"messages": [await model.ainvoke(state["messages"])]}
@@ -81,6 +84,29 @@ async def stored_loop(this: Round, calls: int, items: int) -> None:
                 state = await agent.ainvoke({"messages": [HumanMessage(script.prompt())]}, _CONFIG)
     this.check(script, state["messages"][-1].text)
     expect("items", len(state["messages"]), items + 2 * calls + 2)
+
+
+async def durable_loop(this: Round, calls: int, database: str) -> None:
+    """Runs turns of tool calls in new threads, and stores each checkpoint before going on."""
+    script = Script(calls)
+    savers: dict[str, Any] = {"SQLite": AsyncSqliteSaver, "PostgreSQL": AsyncPostgresSaver}
+
+    async def turn(name: str) -> str:
+        config["configurable"] = {"thread_id": name}
+        question = {"messages": [HumanMessage(script.prompt())]}
+        state = await agent.ainvoke(question, config, durability="sync")
+        return str(state["messages"][-1].text)
+
+    with new_database(this, database) as place:
+        async with (
+            DefaultAsyncHttpxClient() as client,
+            savers[database].from_conn_string(place) as saver,
+        ):
+            await saver.setup()
+            agent, config = _graph(this, script, client).compile(saver), _CONFIG.copy()
+            await time_sessions(this, script, database, turn)
+            stored = (await agent.aget_state(config)).values["messages"]
+    expect("items stored", len(stored), 2 * calls + 2)
 
 
 async def reopen(this: Round, turns: int) -> None:

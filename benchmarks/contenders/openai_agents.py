@@ -10,6 +10,7 @@ from agents.models.openai_responses import OpenAIResponsesModel, OpenAIResponses
 from openai import AsyncOpenAI
 
 from benchmarks import histories
+from benchmarks.agent import INSTRUCTIONS, SPARE_TOOLS
 from benchmarks.contenders.openai_sdk import client_for
 from benchmarks.crowds import Crowd, Hear
 from benchmarks.rounds import Round, expect
@@ -17,12 +18,23 @@ from benchmarks.script import CHAT, MODEL, Script
 
 set_tracing_disabled(True)
 
+_SPARE_TOOLS = [*map(function_tool, SPARE_TOOLS)]
 
-def _agent(client: AsyncOpenAI, *tools: Any) -> tuple[Agent, OpenAIResponsesWSModel]:
+
+def agent_on(model: Model, step: Any) -> Agent:
+    """Returns the usual agent, on this model."""
+    tools = [function_tool(step), *_SPARE_TOOLS]
+    return Agent("bench", instructions=INSTRUCTIONS, model=model, tools=[*tools])
+
+
+def _socket(client: AsyncOpenAI) -> OpenAIResponsesWSModel:
     # With pings on, it drops its own sockets once it is 20 seconds behind a crowd.
-    model = OpenAIResponsesWSModel(MODEL, client, websocket_options={"ping_interval": None})
-    settings = ModelSettings(store=False)
-    return Agent("bench", model=model, model_settings=settings, tools=[*tools]), model
+    return OpenAIResponsesWSModel(MODEL, client, websocket_options={"ping_interval": None})
+
+
+def _agent(this: Round, client: AsyncOpenAI) -> tuple[Agent, OpenAIResponsesWSModel]:
+    agent = agent_on(model := _socket(client), this.tool())
+    return agent.clone(model_settings=ModelSettings(store=False)), model
 
 
 async def _stream(agent: Agent, script: Script, hear: Hear) -> None:
@@ -37,7 +49,7 @@ async def burst(this: Round, deltas: int) -> None:
     """Read one long answer, delta by delta."""
     script, pieces = Script(deltas=deltas), list[str]()
     async with client_for(this, script) as client:
-        agent, _ = _agent(client)
+        agent, _ = _agent(this, client)
         with this.timed(deltas):
             await _stream(agent, script, pieces.append)
     this.check(script, "".join(pieces))
@@ -49,7 +61,7 @@ async def loop(this: Round, calls: int, items: int = 0) -> None:
     script = Script(calls, least=histories.text_size(items))
     history: list[Any] = [*histories.responses(items), {"role": "user", "content": script.prompt()}]
     async with client_for(this, script) as client:
-        agent, model = _agent(client, function_tool(this.tool()))
+        agent, model = _agent(this, client)
         with this.timed(calls):
             run = await Runner.run(
                 agent, history, max_turns=calls + 1, auto_previous_response_id=True
@@ -62,8 +74,7 @@ async def http_loop(this: Round, calls: int) -> None:
     """A turn of tool calls over HTTP, chained and unstreamed."""
     script = Script(calls)
     async with client_for(this, script) as client:
-        model, tools = OpenAIResponsesModel(MODEL, client), [function_tool(this.tool())]
-        agent = Agent("bench", model=model, tools=[*tools])
+        agent = agent_on(OpenAIResponsesModel(MODEL, client), this.tool())
         with this.timed(calls):
             run = await Runner.run(
                 agent, script.prompt(), max_turns=calls + 1, auto_previous_response_id=True
@@ -75,7 +86,7 @@ async def chat_burst(this: Round, deltas: int) -> None:
     """Read one long answer from Chat Completions, delta by delta."""
     script, pieces = Script(deltas=deltas), list[str]()
     async with client_for(this, script) as client:
-        agent = Agent("bench", model=OpenAIChatCompletionsModel(MODEL, client))
+        agent = agent_on(OpenAIChatCompletionsModel(MODEL, client), this.tool())
         with this.timed(deltas):
             await _stream(agent, script, pieces.append)
     this.check(script, "".join(pieces))
@@ -89,7 +100,7 @@ async def stored_loop(this: Round, calls: int, items: int) -> None:
     with closing(SQLiteSession("bench", path)) as session:
         await session.add_items(history)
     async with client_for(this, script) as client:
-        agent, model = _agent(client, function_tool(this.tool()))
+        agent, model = _agent(this, client)
         with this.timed(calls), closing(SQLiteSession("bench", path)) as session:
             run = await Runner.run(agent, script.prompt(), max_turns=calls + 1, session=session)
             await model.close()
@@ -122,8 +133,9 @@ async def crowd(this: Round, sessions: int, deltas: int) -> None:
     async def speak(script: Script, name: str, hear: Hear) -> None:
         if script not in clients:
             clients[script] = client_for(this, script)
-        await _stream(_agent(clients[script])[0], script, hear)
+        await _stream(agent.clone(model=_socket(clients[script])), script, hear)
 
     everyone = Crowd(sessions, deltas)
     clients = {everyone.script: client_for(this, everyone.script)}
+    agent, _ = _agent(this, clients[everyone.script])
     await everyone.measure(this, speak)

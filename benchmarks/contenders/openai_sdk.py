@@ -5,9 +5,11 @@ from typing import Any
 
 from openai import AsyncOpenAI
 
-from benchmarks import histories
+from benchmarks import agent, histories
 from benchmarks.rounds import Round, expect
-from benchmarks.script import KEY, MODEL, TOOL_SCHEMA, Script, continuation
+from benchmarks.script import KEY, MODEL, Script, continuation
+
+_FIXED: dict[str, Any] = {"model": MODEL, "store": False, **agent.FIELDS}
 
 
 def client_for(this: Round, script: Script) -> AsyncOpenAI:
@@ -26,7 +28,7 @@ async def burst(this: Round, deltas: int) -> None:
     async with client_for(this, script) as client:
         with this.timed(deltas):
             async with client.responses.connect() as socket:
-                await socket.response.create(model=MODEL, input=script.prompt(), store=False)
+                await socket.response.create(**_FIXED, input=script.prompt())
                 async for event in socket:
                     if event.type == "response.output_text.delta":
                         pieces.append(event.delta)
@@ -39,7 +41,6 @@ async def burst(this: Round, deltas: int) -> None:
 async def loop(this: Round, calls: int, items: int = 0) -> None:
     """The shortest chained tool loop that the SDK allows."""
     script, step = Script(calls, least=histories.text_size(items)), this.tool()
-    fixed: dict[str, Any] = {"model": MODEL, "tools": [TOOL_SCHEMA], "store": False}
     news: dict[str, Any] = {
         "input": [*histories.responses(items), {"role": "user", "content": script.prompt()}]
     }
@@ -47,7 +48,7 @@ async def loop(this: Round, calls: int, items: int = 0) -> None:
         with this.timed(calls):
             async with client.responses.connect() as socket:
                 while True:
-                    await socket.response.create(**fixed, **news)
+                    await socket.response.create(**_FIXED, **news)
                     while (event := await socket.recv()).type != "response.completed":
                         pass
                     if (call := event.response.output[0]).type != "function_call":

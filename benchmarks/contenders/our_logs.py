@@ -48,7 +48,7 @@ class _Trickle:
 
 async def converse(this: Round, turns: int, *, singly: bool = False, **where: Any) -> None:
     """Hold a conversation, and leave it in the store."""
-    options = settings(this, CHAT, tools=[this.tool()], **where)
+    options = settings(this, CHAT, **where)
     if singly:
         options["transport"] = _Trickle(options.pop("url"))
     async with open_session("bench", **options) as session:

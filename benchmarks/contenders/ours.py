@@ -1,36 +1,38 @@
 """turnfold through its public API. Opening and closing the stored session are timed too."""
 
-import os
 from contextlib import closing
 from functools import cache
-from pathlib import Path
-from statistics import mean
 from typing import Any
-from uuid import uuid4
 
 from benchmarks import histories
+from benchmarks.agent import INSTRUCTIONS, SPARE_TOOLS
 from benchmarks.crowds import Crowd, Hear
+from benchmarks.databases import new_database, time_sessions
 from benchmarks.rounds import Round, expect
 from benchmarks.script import KEY, MODEL, Script
 from turnfold import TextDelta, open_session, tool
-from turnfold.stores import JsonlStore, SqliteStore
+from turnfold.stores import JsonlStore, open_store
+
+_SPARE_TOOLS = [*map(tool, SPARE_TOOLS)]
 
 
 def settings(
     this: Round, script: Script, scheme: str = "ws", route: str = "/responses", **others: Any
 ) -> dict[str, Any]:
-    """By default a WebSocket to the server, and a JSONL folder on disk."""
+    """Returns the options of the usual agent, by default on a WebSocket and a JSONL folder."""
     url = script.url(scheme, this.port, route)
     usual = {"model": MODEL, "api_key": KEY, "url": url, "store": this.folder, "max_steps": None}
-    return usual | others
+    agent = {"instructions": INSTRUCTIONS, "tools": [tool(this.tool()), *_SPARE_TOOLS]}
+    return usual | agent | others
 
 
 async def burst(this: Round, deltas: int, **where: Any) -> None:
     """Read one long answer, delta by delta."""
     script, pieces = Script(deltas=deltas), []
+    options = settings(this, script, **where)
     with this.timed(deltas):
         async with (
-            open_session("bench", **settings(this, script, **where)) as session,
+            open_session("bench", **options) as session,
             session.stream(script.prompt()) as updates,
         ):
             async for update in updates:
@@ -40,15 +42,15 @@ async def burst(this: Round, deltas: int, **where: Any) -> None:
     expect("deltas", len(pieces), deltas)
 
 
-async def loop(this: Round, calls: int, items: int = 0, name: str = "bench", **where: Any) -> None:
+async def loop(this: Round, calls: int, items: int = 0, **where: Any) -> None:
     """Run a turn of tool calls, in a session that is new or has `items` in the store."""
     script = Script(calls, least=histories.text_size(items))
-    options = settings(this, script, tools=[tool(this.tool())], **where)
+    options = settings(this, script, **where)
     if items:
-        async with open_session(name, history=histories.responses(items), **options):
+        async with open_session("bench", history=histories.responses(items), **options):
             pass
     with this.timed(calls):
-        async with open_session(name, **options) as session:
+        async with open_session("bench", **options) as session:
             reply = await session.send(script.prompt())
     this.check(script, reply.text)
     expect("items", len(session.state.history), items + 2 * calls + 2)
@@ -63,17 +65,17 @@ async def stalling_loop(this: Round, calls: int) -> None:
     await loop(this, calls, store=_OnTheLoop(this.folder))
 
 
-@cache
-def _database(folder: Path) -> SqliteStore:
-    return SqliteStore(folder / f"{os.getpid()}.db")
+async def durable_loop(this: Round, calls: int, database: str, **where: Any) -> None:
+    """Runs turns of tool calls, each in a new session of a store that stays open."""
+    script = Script(calls)
 
+    async def turn(name: str) -> str:
+        async with open_session(name, **options) as session:
+            return (await session.send(script.prompt())).text
 
-async def served_loop(this: Round, calls: int, sessions: int) -> None:
-    """The mean of `loop` over new sessions in one SQLite store, which stays open."""
-    rounds = [Round(this.port, this.folder, this.shared) for _ in range(sessions)]
-    for each in rounds:
-        await loop(each, calls, name=uuid4().hex, store=_database(this.shared))
-    this.sample = {key: mean(each.sample[key] for each in rounds) for key in ("wall", "cpu")}
+    with new_database(this, database) as place, closing(open_store(place)) as store:
+        options = settings(this, script, store=store, **where)
+        await time_sessions(this, script, database, turn)
 
 
 async def chained(this: Round, calls: int, items: int) -> None:
@@ -85,9 +87,11 @@ async def chained(this: Round, calls: int, items: int) -> None:
 async def crowd(this: Round, sessions: int, deltas: int) -> None:
     """Stream in many sessions at once, each with its own socket and log."""
 
+    options = cache(lambda script: settings(this, script, store=store))
+
     async def speak(script: Script, name: str, hear: Hear) -> None:
         async with (
-            open_session(name, **settings(this, script, store=store)) as session,
+            open_session(name, **options(script)) as session,
             session.stream(script.prompt()) as updates,
         ):
             async for update in updates:

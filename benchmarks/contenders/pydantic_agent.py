@@ -7,15 +7,17 @@ from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from benchmarks import histories
+from benchmarks.agent import INSTRUCTIONS, SPARE_TOOLS
 from benchmarks.contenders.openai_sdk import client_for
 from benchmarks.rounds import Round
 from benchmarks.script import MODEL, Script
 
 
-def _model(client: AsyncOpenAI) -> OpenAIResponsesModel:
+def _agent(this: Round, client: AsyncOpenAI) -> Agent:
     settings = OpenAIResponsesModelSettings(openai_transport="websocket", openai_store=False)
     provider = OpenAIProvider(openai_client=client)
-    return OpenAIResponsesModel(MODEL, provider=provider, settings=settings)
+    model = OpenAIResponsesModel(MODEL, provider=provider, settings=settings)
+    return Agent(model, name="bench", instructions=INSTRUCTIONS, tools=[this.tool(), *SPARE_TOOLS])
 
 
 def _history(items: int) -> list[m.ModelMessage]:
@@ -34,7 +36,7 @@ async def burst(this: Round, deltas: int) -> None:
     """Read one long answer, delta by delta."""
     script = Script(deltas=deltas)
     async with client_for(this, script) as client:
-        agent = Agent(_model(client), name="bench")
+        agent = _agent(this, client)
         with this.timed(deltas):
             async with agent, agent.run_stream(script.prompt()) as run:
                 pieces = [piece async for piece in run.stream_text(delta=True, debounce_by=None)]
@@ -46,7 +48,7 @@ async def loop(this: Round, calls: int, items: int = 0) -> None:
     script, history = Script(calls, least=histories.text_size(items)), _history(items)
     limits = UsageLimits(request_limit=None)
     async with client_for(this, script) as client:
-        agent = Agent(_model(client), name="bench", tools=[this.tool()])
+        agent = _agent(this, client)
         with this.timed(calls):
             async with agent:
                 run = await agent.run(script.prompt(), message_history=history, usage_limits=limits)

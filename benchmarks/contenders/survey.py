@@ -1,22 +1,21 @@
 """turnfold alone, at a usual size and at ten times that. Times are totals, not per unit."""
 
 import json
-import os
 import resource
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from shutil import copytree
-from uuid import uuid4
 
 import anyio
 
 from benchmarks import histories
 from benchmarks.contenders import our_logs, ours, repairs
+from benchmarks.databases import new_database
 from benchmarks.rounds import Round, expect
 from benchmarks.script import Script
-from turnfold import TextDelta, blocking, tool
+from turnfold import TextDelta, blocking
 from turnfold.engine.settings import DialectName
 
 DELTAS, CALLS, TURNS, MESSAGES = 2_000, 20, 25, 1_000
@@ -38,25 +37,14 @@ def _totals(part: Round, units: int) -> None:
     part.sample = {metric: value * units for metric, value in part.sample.items()}
 
 
-@contextmanager
-def _schema() -> Iterator[str]:
-    import psycopg
-
-    server, name = os.environ["TURNFOLD_TEST_POSTGRES"], f"bench_{uuid4().hex}"
-    with psycopg.connect(server, autocommit=True) as connection:
-        connection.execute(f"CREATE SCHEMA {name}")
-        try:
-            yield f"{server}{'&' if '?' in server else '?'}options=-csearch_path%3D{name}"
-        finally:
-            connection.execute(f"DROP SCHEMA {name} CASCADE")
-
-
 async def session(this: Round, work: str, store: str = "JSONL", **route: str) -> None:
     """A burst, a tool loop or a reopening, with this store and over this route."""
     for scale, part in _both_sizes(this):
         with ExitStack() as stack:
             places = {"memory": None, "JSONL": part.folder, "SQLite": part.folder / "log.db"}
-            place = places[store] if store in places else stack.enter_context(_schema())
+            place = (
+                places[store] if store in places else stack.enter_context(new_database(part, store))
+            )
             if work == "burst":
                 await ours.burst(part, DELTAS * scale, store=place, **route)
                 _totals(part, DELTAS * scale)
@@ -72,7 +60,7 @@ def blocking_session(this: Round, work: str) -> None:
     """A burst or a tool loop through `turnfold.blocking`."""
     for scale, part in _both_sizes(this):
         script = Script(deltas=DELTAS * scale) if work == "burst" else Script(CALLS * scale)
-        options = ours.settings(part, script, tools=[tool(part.tool())])
+        options = ours.settings(part, script)
         with part.timed(), blocking.open_session("bench", **options) as opened:
             if work == "loop":
                 text = opened.send(script.prompt()).text

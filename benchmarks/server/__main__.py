@@ -10,6 +10,7 @@ from websockets.frames import Opcode
 from websockets.speedups import apply_mask
 from websockets.utils import accept_key
 
+from benchmarks import agent
 from benchmarks.script import Script, last_cue
 from benchmarks.server import http, websocket
 
@@ -57,7 +58,7 @@ class Peer(asyncio.BufferedProtocol):
             )
         else:
             body = bytes(self.unread[start:end])
-            streamed = b'"stream":true' in body[:4096] + body[-4096:]
+            streamed = b'"stream":true' in body[:16_000] + body[-16_000:]
             route = path.rpartition("/")[2]
             self.socket.write(http.answer(self.script, self.cue(body), route, streamed))
         return end
@@ -102,7 +103,9 @@ class Peer(asyncio.BufferedProtocol):
             _gathering[self.script].remove(self.socket)
 
     def cue(self, request: bytes) -> int:
-        """What the request asks for. One that left the history out loses its connection."""
+        """Returns what a request asks for. One that leaves anything out loses its connection."""
+        if not agent.is_in(request):
+            raise ValueError("a request lacks the agent's instructions or tools")
         cue = last_cue(request)
         if cue == 0 and len(request) < self.script.least:
             raise ValueError(f"a first request of {len(request)} bytes cannot hold the history")

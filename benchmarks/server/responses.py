@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from benchmarks import agent
 from benchmarks.script import MODEL, Script
 
 Event = dict[str, Any]
@@ -80,7 +81,7 @@ def _response(cue: int, item: Event | None) -> Event:
         "total_tokens": 80,
     }
     unset = (
-        "error incomplete_details instructions max_output_tokens max_tool_calls user "
+        "error incomplete_details max_output_tokens max_tool_calls user "
         "previous_response_id prompt_cache_key prompt_cache_retention safety_identifier"
     )
     return {
@@ -102,7 +103,7 @@ def _response(cue: int, item: Event | None) -> Event:
         "service_tier": "default",
         "text": {"format": {"type": "text"}, "verbosity": "medium"},
         "tool_choice": "auto",
-        "tools": [],
+        **agent.FIELDS,
         "top_logprobs": 0,
         "truncation": "disabled",
     }
