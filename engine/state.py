@@ -253,6 +253,8 @@ class State:
     next_settings: Settings | None = None
     """Settings that the host gave during a step, which hold from the next."""
     format1: Format1Marks | None = None
+    active_at: float = 0.0
+    """The time of the last real activity. Opening or closing the session is none."""
 
     @property
     def configured(self) -> Settings:

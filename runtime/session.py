@@ -18,6 +18,7 @@ from turnfold.engine.results import Failure
 from turnfold.engine.state import Call, State
 from turnfold.engine.updates import Reply
 from turnfold.errors import OutputInvalid, error_for
+from turnfold.options import Setup
 from turnfold.tools.results import to_result
 
 
@@ -182,14 +183,16 @@ class Session:
         if isinstance(outcome, Exception):
             self._driver.check()
             raise outcome
-        if isinstance(outcome, Failure):
-            raise error_for(outcome)
-        setup = self._driver.setup
-        if setup.output is None or outcome.status != "completed" or outcome.reason:
-            return outcome
-        try:
-            return evolve(outcome, output=setup.parse_reply(outcome.text))
-        except ValueError as error:
-            raise OutputInvalid(
-                f"the reply does not fit the output type: {error}", outcome
-            ) from None
+        return to_reply(outcome, self._driver.setup)
+
+
+def to_reply(outcome: Reply | Failure, setup: Setup) -> Reply:
+    """Returns the reply with its `output` parsed, or raises the turn's error."""
+    if isinstance(outcome, Failure):
+        raise error_for(outcome)
+    if setup.output is None or outcome.status != "completed" or outcome.reason:
+        return outcome
+    try:
+        return evolve(outcome, output=setup.parse_reply(outcome.text))
+    except ValueError as error:
+        raise OutputInvalid(f"the reply does not fit the output type: {error}", outcome) from None

@@ -79,6 +79,7 @@ _TRANSITIONS: dict[type[Event], Callable[[State, Any], State]] = {
     events.WentBack: providers.on_went_back,
     events.HistoryTranslated: providers.on_history_translated,
 }
+_ACTIVITY = events.DURABLE | {events.Started, events.TurnResumed}
 
 
 def apply(
@@ -90,8 +91,10 @@ def apply(
     """
     if type(event) is events.Received:
         return _receive(state, event, reader, updates)
+    active_at = event.at if type(event) in _ACTIVITY else state.active_at
     try:
-        state = _TRANSITIONS[type(event)](evolve(state, seq=event.seq, at=event.at), event)
+        state = evolve(state, seq=event.seq, at=event.at, active_at=active_at)
+        state = _TRANSITIONS[type(event)](state, event)
     except LogDamaged as error:
         name = type(event).__name__
         raise LogDamaged(f"event {event.seq}, {name}, does not fit the log: {error}") from None

@@ -13,10 +13,10 @@ from turnfold.cli.terminal import local_time, one_line, progress, write_out
 from turnfold.engine.dialects import DIALECTS
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.jsontext import dump
-from turnfold.engine.inspection.overview import Overview
 from turnfold.engine.pairing import Change
+from turnfold.engine.serving.summary import Summary
 from turnfold.engine.settings import DialectName
-from turnfold.replay.reading import list_sessions, read_log
+from turnfold.replay.reading import read_log, summaries
 from turnfold.replay.writing import export, fork, import_transcript
 
 
@@ -25,7 +25,7 @@ from turnfold.replay.writing import export, fork, import_transcript
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
 def ls_command(store: str, as_json: bool) -> None:
     """List the sessions of a STORE: a folder, a *.db file or a postgresql:// URL."""
-    with progress("reading sessions", list_sessions(store)) as sessions:
+    with progress("reading sessions", summaries(store)) as sessions:
         rows = list(sessions)
     for line in [dump(asdict(row)) for row in rows] if as_json else _table(rows):
         click.echo(line)
@@ -34,10 +34,10 @@ def ls_command(store: str, as_json: bool) -> None:
             click.echo(f"turnfold: {one_line(row.error)}", err=True)
 
 
-def _table(rows: Sequence[Overview]) -> list[str]:
+def _table(rows: Sequence[Summary]) -> list[str]:
     cells = [["SESSION", "STATUS", "EVENTS", "UPDATED", "MODEL"]]
     for row in rows:
-        known = [str(row.events), local_time(row.at), one_line(row.model)]
+        known = [str(row.events), local_time(row.active_at), one_line(row.model)]
         details = [row.status, *known] if row.status else ["unreadable", "", "", ""]
         cells.append([one_line(row.session), *details])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

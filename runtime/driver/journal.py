@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import methodcaller
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import anyio
 from anyio.lowlevel import RunVar, checkpoint
@@ -14,10 +14,11 @@ from turnfold.engine.errors import StoreError, TurnfoldError
 from turnfold.engine.events import Event
 from turnfold.engine.log import snapshots
 from turnfold.engine.log.codec import Cursor, encode
-from turnfold.engine.log.echoes import Echoes
 from turnfold.engine.reducer import fold
 from turnfold.engine.state import State
 from turnfold.stores import Snapshot, Store, Writer
+from turnfold.stores.loading import read_from
+from turnfold.stores.serving import IndexedWriter
 
 T = TypeVar("T")
 
@@ -74,6 +75,11 @@ class Journal:
         self._count_unwritten(len(record))
         return record
 
+    @property
+    def stored(self) -> int:
+        """How many records have been appended."""
+        return self._cursor.records
+
     def is_behind(self) -> bool:
         """Says whether the stores are so far behind that reading from the network should wait."""
         return self._shared.unwritten > _MAX_UNWRITTEN
@@ -105,8 +111,10 @@ class Journal:
     def _load(self) -> State:
         try:
             self._writer = self._store.open(self._session)
-            state, records = self._from_snapshot() or (State(), self._writer.read(0))
-            state = fold(map(self._cursor.decode, self._counted(records)), state)
+            self._keeps_index = isinstance(self._writer, IndexedWriter)
+            state, log = read_from(self._writer.load_snapshot(), self._session, self._writer.read)
+            self._cursor = log.cursor
+            state = fold(map(self._cursor.decode, self._counted(log.records)), state)
         except BaseException:
             self._release()
             raise
@@ -114,23 +122,14 @@ class Journal:
             logger.warning("session %r: %s", self._session, self._writer.set_aside)
         return state
 
-    def _from_snapshot(self) -> tuple[State, Iterator[str]] | None:
-        """Returns the snapshot's state and the records after it, if it fits the log."""
-        if (snapshot := self._writer.load_snapshot()) is None:
-            return None
-        records = iter(self._writer.read(snapshot.seq - 1))
-        if (thawed := snapshots.thaw(snapshot.data, next(records, ""))) is None:
-            return None
-        state, echoes = thawed
-        self._cursor = Cursor(self._session, snapshot.seq, state.seq, Echoes(echoes))
-        return state, records
-
     def _counted(self, records: Iterator[str]) -> Iterator[str]:
         for record in records:
             self._since_snapshot += len(record)
             yield record
 
     def _append(self, records: Sequence[str], state: State, sync: bool) -> None:
+        if self._keeps_index:
+            cast(IndexedWriter, self._writer).describe(state)
         self._writer.append(self._cursor.records + 1, records, sync=sync)
         self._cursor.records += len(records)
         self._cursor.seq, self._last_appended = state.seq, records[-1]

@@ -121,6 +121,18 @@ class SessionDriver(Driver[State]):
         if unwanted and self.state.turn.unfinished:
             await self.commit(StopAsked())
 
+    @property
+    def has_running_tools(self) -> bool:
+        """Whether any tool has begun, and not yet ended."""
+        return self._tools.is_running
+
+    def unwritten(self) -> tuple[int, list[str]] | None:
+        """Returns the next record's number and the records from there, if nothing awaits them."""
+        is_writing = self._last_stored + len(self._unwritten) != self.state.seq
+        if is_writing or self._outbox or self._failure or not self._unwritten:
+            return None
+        return self._journal.stored + 1, [record for record, _ in self._unwritten]
+
     def cancel_unless_awaited(self) -> None:
         """Cancels the turn or warm-up, unless a caller is still waiting for a reply."""
         if all(reader.outcome is not None for reader in self._readers):

@@ -1,4 +1,4 @@
-"""Reads stored sessions. Nothing here writes, takes a lock, dials or runs a tool."""
+"""Reads stored sessions. Nothing here changes a log, takes its lock, dials or runs a tool."""
 
 import math
 import time
@@ -14,12 +14,14 @@ from turnfold.engine.errors import LogDamaged, TurnfoldError, UsageError
 from turnfold.engine.events import Event, Pruned, RequestSent, SteerSent
 from turnfold.engine.history.items import Item
 from turnfold.engine.inspection.moments import Moment, moments
-from turnfold.engine.inspection.overview import Overview, overview
-from turnfold.engine.log.codec import Cursor
+from turnfold.engine.inspection.overview import Overview
+from turnfold.engine.log.codec import Cursor, decode_log
 from turnfold.engine.reducer import fold
+from turnfold.engine.serving.summary import Summary, summary
 from turnfold.engine.state import State
 from turnfold.engine.updates import Update
 from turnfold.stores import Store, open_store
+from turnfold.stores.serving import ServingStore
 from turnfold.transports.secrets.fields import withhold_request
 
 if TYPE_CHECKING:
@@ -42,12 +44,20 @@ def opened(store: StoreLike) -> Iterator[Store]:
 
 def list_sessions(store: StoreLike) -> Iterator[Overview]:
     """Yields each session of a store, by id. An unreadable one has an `error`, and no status."""
+    return (row.overview for row in summaries(store))
+
+
+def summaries(store: StoreLike) -> Iterator[Summary]:
+    """Yields the same with activity and usage, from the store's index if it has one."""
     with opened(store) as source:
+        if isinstance(source, ServingStore):
+            yield from source.index.summaries()
+            return
         for session in source.sessions():
             try:
-                yield overview(session, source.read(session))
+                yield summary(session, fold(decode_log(source.read(session), session)))
             except TurnfoldError as error:
-                yield Overview(session, error=str(error))
+                yield Summary(session, error=str(error))
 
 
 def read_log(

@@ -59,6 +59,11 @@ class Pool(Generic[SlotT]):
         self.slots = (self.reader, *self.writers)
         self._users: WeakSet[object] = WeakSet()
 
+    @staticmethod
+    def of(slot: SlotT) -> "Pool[SlotT]":
+        """Returns a pool of one slot, which is looked after at a fork for as long as it is kept."""
+        return shared_pool(slot, lambda: slot, writers=0)
+
     def join(self, user: object) -> None:
         """Keeps the connections open until `user` leaves."""
         with registry_lock:

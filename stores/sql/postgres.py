@@ -10,16 +10,19 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from turnfold.engine.errors import StoreError, UsageError
 from turnfold.stores import errors
 from turnfold.stores.names import escape, key_of
 from turnfold.stores.protocol import Snapshot
 from turnfold.stores.sql.pool import Pool, closed_on_error, registry_lock, shared_pool
-from turnfold.stores.sql.store import PAGE_BYTES, PAGE_SIZE, Queries, SqlStore, SqlWriter
+from turnfold.stores.sql.serving.index import FORGET, KEEP_ROW
+from turnfold.stores.sql.serving.postgres import UNSYNCED, PostgresDatabase, native
+from turnfold.stores.sql.serving.schema import KEEPING
+from turnfold.stores.sql.store import PAGE_BYTES, PAGE_SIZE, Queries, Row, SqlStore, SqlWriter
 
 if TYPE_CHECKING:
     import psycopg
@@ -37,7 +40,6 @@ _TRY_LOCK = f"SELECT pg_try_advisory_lock({_LOCK})"
 _UNLOCK = f"SELECT pg_advisory_unlock({_LOCK})"
 _LAST_SEQ = """coalesce(
     (SELECT seq FROM turnfold_records WHERE session = s.id ORDER BY seq DESC LIMIT 1), 0)"""
-_UNSYNCED = "set_config('synchronous_commit', 'off', true)"
 _QUERIES = Queries(
     find=f"SELECT id, {_LAST_SEQ} FROM turnfold_sessions s WHERE key = %(key)s",
     names=f"SELECT name FROM turnfold_sessions s WHERE {_LAST_SEQ} > 0",
@@ -49,10 +51,17 @@ _QUERIES = Queries(
         ) AS page WHERE total - octet_length(record) < {PAGE_BYTES} ORDER BY seq""",
     snapshot="""SELECT seq, data FROM turnfold_snapshots
         WHERE session = %(session)s AND seq <= %(last)s""",
+    snapshot_by_key="""SELECT seq, data FROM turnfold_snapshots
+        WHERE session = (SELECT id FROM turnfold_sessions WHERE key = %(key)s)""",
 )
 _APPEND = """INSERT INTO turnfold_records SELECT %(session)s::bigint, %(last)s::bigint + n, record
     FROM unnest(string_to_array(%(lines)s, chr(10))) WITH ORDINALITY AS batch (record, n)"""
-_APPEND_UNSYNCED = f"WITH appended AS ({_APPEND}) SELECT {_UNSYNCED}"
+_APPEND_ALL = f"""WITH appended AS (
+        INSERT INTO turnfold_records SELECT * FROM unnest(
+            string_to_array(%(sessions)s, ' ')::bigint[],
+            string_to_array(%(numbers)s, ' ')::bigint[],
+            string_to_array(%(lines)s, chr(10))) WHERE {KEEPING})
+    SELECT {UNSYNCED}"""
 _INSERT_SESSION = "INSERT INTO turnfold_sessions (key, name) VALUES (%(key)s, %(name)s)"
 _DELETE = """WITH gone AS (DELETE FROM turnfold_sessions WHERE id = %(session)s)
     DELETE FROM turnfold_records WHERE session = %(session)s"""
@@ -80,6 +89,9 @@ class PostgresStore(SqlStore["PostgresSlot"]):
         """Takes ownership of a new or existing session."""
         return _PostgresWriter(session, self._join_pool(), self._place)
 
+    def _database(self) -> PostgresDatabase:
+        return PostgresDatabase(self._join_pool)
+
     def _find_pool(self) -> Pool[PostgresSlot]:
         from turnfold.stores.sql.postgres_connection import PostgresSlot
 
@@ -102,9 +114,17 @@ class _PostgresWriter(SqlWriter):
             self._slot.sessions.add(self._key)
         super().__init__(session, pool, _QUERIES, place)
 
+    @property
+    def connection(self) -> object:
+        return self._connection
+
     def delete(self) -> bool:
-        self._execute(_DELETE, session=self._id)
-        return self._last > 0
+        assert self._connection is not None
+        values = {"session": self._id, "key": self._key}
+        *first, last = [_DELETE, *map(native, FORGET)]
+        batch = [(statement, values) for statement in (*first, f"{last} RETURNING 1")]
+        with self._slot.lock:
+            return bool(self._slot.execute_all(self._connection, batch) or self._last)
 
     def check_ownership(self) -> None:
         """Raises `StoreError` if the connection that holds the lock is lost."""
@@ -132,13 +152,29 @@ class _PostgresWriter(SqlWriter):
         with self._slot.lock:
             return self._slot.execute(self._connection, statement, **parameters)
 
-    def _append(self, records: Sequence[str], sync: bool) -> None:
+    @classmethod
+    def _append_all(cls, batches: Sequence[tuple[Self, Sequence[str]]]) -> None:
+        rows = [
+            (str(writer._id), str(number), record)
+            for writer, records in batches
+            for number, record in enumerate(records, writer._last + 1)
+        ]
+        sessions, numbers, lines = zip(*rows, strict=True)
+        batches[0][0]._execute(
+            _APPEND_ALL,
+            sessions=" ".join(sessions),
+            numbers=" ".join(numbers),
+            lines="\n".join(lines),
+        )
+
+    def _write(self, records: Sequence[str], row: Row | None, sync: bool) -> None:
         if not self._id:
-            insert = f"{_INSERT_SESSION} RETURNING id, {_UNSYNCED}"
+            insert = f"{_INSERT_SESSION} RETURNING id, {UNSYNCED}"
             [(self._id, _)] = self._execute(insert, key=self._key, name=escape(self._session))
         if records:
-            statement = _APPEND if sync else _APPEND_UNSYNCED
-            self._execute(statement, session=self._id, last=self._last, lines="\n".join(records))
+            statement = _appending(self._next is not None, row is not None, sync)
+            lines = "\n".join(records)
+            self._execute(statement, session=self._id, last=self._last, lines=lines, **(row or {}))
         else:  # A commit that changed nothing would not sync.
             self._execute("UPDATE turnfold_sessions SET name = name WHERE id = %(id)s", id=self._id)
 
@@ -156,7 +192,7 @@ class _PostgresWriter(SqlWriter):
     def _save_snapshot(self, snapshot: Snapshot) -> None:
         upsert = f"""INSERT INTO turnfold_snapshots VALUES (%(session)s, %(seq)s, %(data)s)
             ON CONFLICT (session) DO UPDATE SET seq = excluded.seq, data = excluded.data
-            RETURNING {_UNSYNCED}"""
+            RETURNING {UNSYNCED}"""
         self._execute(upsert, session=self._id, seq=snapshot.seq, data=snapshot.data)
 
     def _release(self) -> None:
@@ -165,6 +201,16 @@ class _PostgresWriter(SqlWriter):
                 self._slot.execute(connection, _UNLOCK, lock=self._lock_id)
         self._slot.sessions.discard(self._key)
         self._pool.leave(self)
+
+
+@cache
+def _appending(keeps_index: bool, with_row: bool, sync: bool) -> str:
+    """Returns the one statement that makes an append."""
+    changes = [f"{_APPEND} WHERE {KEEPING}" if keeps_index else _APPEND]
+    changes += [native(KEEP_ROW)] * with_row
+    last = changes.pop() if sync else f"SELECT {UNSYNCED}"
+    earlier = ", ".join(f"change_{n} AS ({change})" for n, change in enumerate(changes))
+    return f"WITH {earlier} {last}" if earlier else last
 
 
 def _batches(records: Iterator[str]) -> Iterator[tuple[int, list[str]]]:

@@ -1,13 +1,15 @@
 """Connects to PostgreSQL. This module alone imports psycopg, and is loaded on first use."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from turnfold.engine.errors import StoreError, UsageError
 from turnfold.stores import errors
 from turnfold.stores.sql.pool import Slot, closed_on_error
+from turnfold.stores.sql.serving import schema
+from turnfold.stores.sql.serving.database import Statement
 
 try:
     import psycopg
@@ -88,6 +90,11 @@ class PostgresSlot(Slot[psycopg.Connection[Any]]):
         self.sessions: set[str] = set()
         self._url = url
         self._place = place
+        self._can_write = False
+
+    def another(self) -> "PostgresSlot":
+        """Returns a new slot for the same database."""
+        return PostgresSlot(self._url, self._place)
 
     def run(self, work: Callable[[psycopg.Connection[Any]], T], *, create: bool = False) -> T:
         """Calls `work`, which must be safe to repeat, and reconnects if the connection is lost."""
@@ -108,6 +115,19 @@ class PostgresSlot(Slot[psycopg.Connection[Any]]):
         with errors.reporting(self._place, psycopg.Error, UnicodeError):
             cursor = db.execute(statement, values)
             return [] if cursor.rownumber is None else cursor.fetchall()
+
+    def execute_all(self, db: psycopg.Connection[Any], batch: Sequence[Statement]) -> list[Any]:
+        """Runs statements as one transaction and one round trip. Returns the rows of the last."""
+        with errors.reporting(self._place, psycopg.Error, UnicodeError):
+            with db.pipeline():
+                cursor = [db.execute(statement, values) for statement, values in batch][-1]
+            return [] if cursor.rownumber is None else cursor.fetchall()
+
+    def notifications(self, db: psycopg.Connection[Any]) -> list[str]:
+        """Returns the payloads of the notifications that have come, without blocking."""
+        with errors.reporting(self._place, psycopg.Error):
+            db.pgconn.consume_input()
+            return [note.extra.decode() for note in iter(db.pgconn.notifies, None)]
 
     @contextmanager
     def transaction(self, db: psycopg.Connection[Any]) -> Iterator[None]:
@@ -132,7 +152,7 @@ class PostgresSlot(Slot[psycopg.Connection[Any]]):
 
     def _connect(self) -> psycopg.Connection[Any]:
         self.disconnect()
-        self.has_tables = False
+        self.has_tables = self._can_write = False
         options: dict[str, Any] = _CLIENT_DEFAULTS | _parse(self._url)
         with errors.reporting(self._place, psycopg.Error, UnicodeError):
             db = psycopg.connect(**options, autocommit=True)
@@ -143,13 +163,20 @@ class PostgresSlot(Slot[psycopg.Connection[Any]]):
     def _find_tables(self, db: psycopg.Connection[Any], create: bool) -> None:
         """Sets `has_tables`. With `create`, it first makes the tables if they are missing."""
         self.has_tables = self.has_tables or self._inspect(db)
-        if create and not self.has_tables:
+        if create and not self._can_write and not self._has_index(db):
             with closed_on_error(db):
                 self.execute(db, f"SELECT pg_advisory_lock({_SETUP_LOCK})")
-                if not self._inspect(db):  # Another process may have been faster.
+                # Another process may have been faster. Each script is one transaction.
+                if not self._inspect(db):
                     self.execute(db, _SCHEMA)
+                if not self._has_index(db):
+                    self.execute(db, ";".join(schema.POSTGRES))
                 self.execute(db, f"SELECT pg_advisory_unlock({_SETUP_LOCK})")
-            self.has_tables = True
+        if create:
+            self.has_tables = self._can_write = True
+
+    def _has_index(self, db: psycopg.Connection[Any]) -> bool:
+        return self.execute(db, "SELECT to_regclass('turnfold_index')") != [(None,)]
 
     def _inspect(self, db: psycopg.Connection[Any]) -> bool:
         """Returns whether the tables exist. Raises if a later release made them."""

@@ -5,15 +5,17 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from turnfold.engine.errors import StoreError
 from turnfold.stores import errors, files
 from turnfold.stores.names import escape, key_of
 from turnfold.stores.protocol import Snapshot
 from turnfold.stores.sql.pool import Pool, shared_pool
+from turnfold.stores.sql.serving.index import FORGET, KEEP_ROW
+from turnfold.stores.sql.serving.sqlite import SqliteDatabase
 from turnfold.stores.sql.sqlite_connection import SqliteSlot, transaction
-from turnfold.stores.sql.store import PAGE_BYTES, PAGE_SIZE, Page, Queries, SqlStore, SqlWriter
+from turnfold.stores.sql.store import PAGE_BYTES, PAGE_SIZE, Page, Queries, Row, SqlStore, SqlWriter
 
 _MAX_SEQ = (1 << 32) - 1
 _LAST_SEQ = f"""coalesce((
@@ -27,6 +29,8 @@ _QUERIES = Queries(
     page=f"""SELECT id & {_MAX_SEQ}, record FROM records
         WHERE {_RECORDS_AFTER} ORDER BY id LIMIT {PAGE_SIZE}""",
     snapshot="SELECT seq, data FROM snapshots WHERE session = :session AND seq <= :last",
+    snapshot_by_key="""SELECT seq, data FROM snapshots
+        WHERE session = (SELECT id FROM sessions WHERE key = :key)""",
 )
 
 
@@ -43,6 +47,9 @@ class SqliteStore(SqlStore[SqliteSlot]):
 
     def _page(self, session: int, after: int) -> Page:
         return self._join_pool().reader.read(lambda db: _fetch_page(db, session, after))
+
+    def _database(self) -> SqliteDatabase:
+        return SqliteDatabase(self._join_pool)
 
     def _find_pool(self) -> Pool[SqliteSlot]:
         path = Path(os.path.realpath(self._place))  # Every path to the file shares its locks.
@@ -63,12 +70,16 @@ class _SqliteWriter(SqlWriter):
             self._descriptor = files.lock(self._lock_file, if_busy=errors.busy(session, slot.path))
         super().__init__(session, pool, _QUERIES, str(slot.path))
 
+    @property
+    def connection(self) -> object:
+        return self._connection
+
     def delete(self) -> bool:
-        if self._last:
-            with self._transaction(sync=True) as connection:
-                self._delete_rows(connection)
-            self._shrink()
-        return self._last > 0
+        with self._transaction(sync=True) as connection:
+            self._delete_rows(connection)
+            removed = [connection.execute(sql, {"key": self._key}).rowcount for sql in FORGET]
+        self._shrink()
+        return self._last > 0 or removed[-1] > 0
 
     def _start(self) -> tuple[int, int]:
         with self._slot.use(create=True) as connection:
@@ -92,10 +103,8 @@ class _SqliteWriter(SqlWriter):
 
     @contextmanager
     def _transaction(self, *, sync: bool) -> Iterator[sqlite3.Connection]:
-        with self._use() as connection:
-            connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-            with transaction(connection):
-                yield connection
+        with self._use() as connection, transaction(connection, sync=sync):
+            yield connection
 
     def _execute(self, statement: str, **parameters: object) -> list[Any]:
         with self._use() as connection:
@@ -111,10 +120,21 @@ class _SqliteWriter(SqlWriter):
             return super()._load_snapshot()
         return None
 
-    def _append(self, records: Sequence[str], sync: bool) -> None:
+    @classmethod
+    def _append_all(cls, batches: Sequence[tuple[Self, Sequence[str]]]) -> None:
+        with batches[0][0]._transaction(sync=False) as connection:
+            for writer, records in batches:
+                _insert_records(connection, writer._id, writer._last + 1, records)
+
+    def _write(self, records: Sequence[str], row: Row | None, sync: bool) -> None:
         with self._transaction(sync=sync) as connection:
             self._id = self._id or self._insert_session(connection)
+            if self._next is None:  # The trigger passes over a row that a dead writer kept.
+                disown = "UPDATE turnfold_index SET kept = 0 WHERE key = ? AND kept"
+                connection.execute(disown, (self._key,))
             _insert_records(connection, self._id, self._last + 1, records)
+            if row:
+                connection.execute(KEEP_ROW, row)
             if not records:  # A commit that changed nothing would not sync.
                 connection.execute("UPDATE sqlite_sequence SET seq = seq + 1")
 

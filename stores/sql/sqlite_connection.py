@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from turnfold.engine.errors import StoreError
 from turnfold.stores import errors, files
 from turnfold.stores.sql.pool import Slot, closed_on_error
+from turnfold.stores.sql.serving import schema
 from turnfold.stores.sql.sqlite_readonly import (
     Fingerprint,
     fingerprint,
@@ -51,16 +52,15 @@ class SqliteSlot(Slot[sqlite3.Connection]):
         super().__init__()
         self.path = path
         self.inode: tuple[int, int] | None = None
-        self._read_only = False
+        self._read_only = self._can_write = False
         self._lockless: Fingerprint | None = None  # The files, if they are read without locks.
 
     @contextmanager
     def use(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
-        """Locks and yields the connection. With `create`, a missing or empty file is set up."""
+        """Locks and yields the connection. With `create`, missing tables are set up."""
         with self.lock, errors.reporting(self.path, sqlite3.Error):
-            stale = (
-                self._stat() != self.inode or self._has_changed() or (create and self._read_only)
-            )
+            unready = create and not self._can_write
+            stale = self._stat() != self.inode or self._has_changed() or unready
             if self._connection is None or not self.has_tables or stale:
                 self._connection = self._connect(create)
             yield self._connection
@@ -111,7 +111,7 @@ class SqliteSlot(Slot[sqlite3.Connection]):
             raise errors.no_store(self.path)
         self._read_only = not create and is_read_only(self.path)
         connection = self._connect_to_read() if self._read_only else self._connect_to_write(create)
-        self.inode = inode
+        self.inode, self._can_write = inode, create
         return connection
 
     def _connect_to_write(self, create: bool) -> sqlite3.Connection:
@@ -127,11 +127,11 @@ class SqliteSlot(Slot[sqlite3.Connection]):
                 connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # Only a new file takes it.
             if create:
                 _switch_to_wal(connection)  # A restored backup is in another mode, too.
-            if create and not self.has_tables:
-                with transaction(connection):
-                    if not self._inspect(connection):  # Another process may have been faster.
-                        for statement in _SCHEMA:
-                            connection.execute(statement)
+            if create and not _has_index(connection):
+                with transaction(connection, sync=True):  # Another process may have been faster.
+                    logs = () if self._inspect(connection) else _SCHEMA
+                    for statement in () if _has_index(connection) else (*logs, *schema.SQLITE):
+                        connection.execute(statement)
                 self.has_tables = True
         return connection
 
@@ -176,10 +176,16 @@ class SqliteSlot(Slot[sqlite3.Connection]):
         return StoreError(f"{self.path} is {what}, and was left as it is. Choose another file.")
 
 
-def transaction(connection: sqlite3.Connection) -> sqlite3.Connection:
+def transaction(connection: sqlite3.Connection, *, sync: bool) -> sqlite3.Connection:
     """Begins a write transaction, for a `with` block that commits it or rolls it back."""
+    connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
     connection.execute("BEGIN IMMEDIATE")
     return connection
+
+
+def _has_index(connection: sqlite3.Connection) -> bool:
+    query = "SELECT 1 FROM sqlite_master WHERE name = 'turnfold_index'"
+    return bool(connection.execute(query).fetchall())
 
 
 def _switch_to_wal(connection: sqlite3.Connection) -> None:

@@ -35,7 +35,7 @@ def test_reading_creates_no_tables(store, url):
             use("a")
     assert tables(url) == []
     write(store, "a", 1)
-    assert (store.sessions(), len(tables(url))) == (["a"], 4)
+    assert (store.sessions(), len(tables(url))) == (["a"], 7)
 
 
 @pytest.mark.parametrize("taken_over", [False, True])

@@ -1,0 +1,92 @@
+"""A session's updates for any process, each with a cursor."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import anyio.lowlevel
+
+from turnfold.engine.errors import SessionNotFound, StoreError, UsageError
+from turnfold.engine.serving.mail import Mail
+from turnfold.engine.serving.watching import Outline, Position, Watcher, current_turn, outline
+from turnfold.engine.updates import Update
+from turnfold.service.following import Follower
+from turnfold.service.hub import Bell, Hub
+from turnfold.stores.serving import MAIL
+
+_CHECKPOINT_EVERY = 256
+
+
+class Watch:
+    """Pairs of a cursor and an update, to read with `async for`. It goes on from turn to turn."""
+
+    _watcher: Watcher
+
+    def __init__(self, hub: Hub, session: str, bell: Bell) -> None:
+        self._hub, self._bell = hub, bell
+        self._follower = Follower(hub, session)
+        self._updates: Iterator[tuple[str, Update]] = iter(())
+        self._has_more = True
+        self._existed = self._is_lost = False
+        self._count = 0
+
+    def __aiter__(self) -> "Watch":
+        return self
+
+    async def __anext__(self) -> tuple[str, Update]:
+        self._count += 1
+        if self._count % _CHECKPOINT_EVERY == 0:
+            await anyio.lowlevel.checkpoint()
+        while (pair := next(self._updates, None)) is None:
+            if not self._has_more:
+                await self._bell.wait()
+            self._has_more = True  # until we know, in case the caller is cancelled meanwhile
+            await self._read()
+        return pair
+
+    async def start(self, position: Position | None) -> None:
+        """Finds the position in the log, or else the start of the current turn."""
+        self._watcher = Watcher(position) if position else await self._find_turn()
+        await self._seek()
+        await self._read()
+        self._has_more = True
+
+    async def _find_turn(self) -> Watcher:
+        hub, follower, bell = self._hub, self._follower, self._bell
+        from_snapshot = True
+        while True:
+            # Mail that has left the mailbox by now is in the log that is read next.
+            asked = await hub.call(hub.mailbox.assignment, follower.session)
+            waiting = [Mail.decode(text) for _, text in asked.mail]
+            log = await follower.start(
+                bell,
+                lambda log, state: outline(log, Outline(state)),
+                lambda state: from_snapshot,  # noqa: B023
+            )
+            if watcher := current_turn(log, waiting, due=asked.due):
+                return watcher
+            from_snapshot = False
+
+    async def _seek(self) -> None:
+        follower, watcher = self._follower, self._watcher
+        self._is_lost = True
+        try:
+            await follower.start(self._bell, watcher.seek, watcher.can_start_from)
+        except UsageError:  # The snapshot may be of a writer that came after the cursor's.
+            await follower.start(self._bell, watcher.seek, lambda state: False)
+        self._is_lost = False
+        self._updates = watcher.tell(())
+
+    async def _read(self) -> None:
+        session = self._follower.session
+        tail, events = await self._follower.read(self._bell)
+        if self._existed and not tail.exists:
+            raise SessionNotFound(f"Session {session!r:.80} was deleted while it was watched.")
+        self._existed = tail.exists
+        if events is None or self._is_lost:
+            return await self._seek()
+        self._updates, self._has_more = self._watcher.tell(events), tail.more
+        if tail.exists and not tail.watched:
+            with suppress(StoreError):
+                await self._hub.call(self._hub.mailbox.watch, session)
+                self._hub.signal(MAIL)
+        return None
