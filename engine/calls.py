@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Literal, TypeAlias, overload
 
-from attrs import Factory, evolve, frozen
+from attrs import Factory, frozen
 
+from turnfold.engine.copying import evolve
 from turnfold.engine.events import CloseReason
 from turnfold.engine.results import Result, ToolCall
 from turnfold.engine.settings import Gate
@@ -15,7 +16,7 @@ CallStatus: TypeAlias = Literal["pending", "running", "stopping", "unknown", "fi
 _CHUNK = 64
 
 
-@frozen
+@frozen(slots=False)
 class Call:
     """One tool call and how far it has come."""
 

@@ -7,9 +7,10 @@ idle -> connecting -> open -> idle            hung up, or closed with nothing to
 
 from typing import Literal, TypeAlias
 
-from attrs import Factory, evolve, frozen
+from attrs import Factory, frozen
 
 from turnfold.engine.close import Close
+from turnfold.engine.copying import evolve
 from turnfold.engine.events import Dialing, Fallback, HangUpReason
 from turnfold.engine.results import Failure
 from turnfold.engine.settings import Route
@@ -17,7 +18,7 @@ from turnfold.engine.settings import Route
 Status: TypeAlias = Literal["idle", "connecting", "open", "reconnecting", "closed"]
 
 
-@frozen
+@frozen(slots=False)
 class ConnectionState:
     """What is true of the connection now."""
 

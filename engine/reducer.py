@@ -27,8 +27,7 @@ intent or conclusion that does not fit the state cannot be ours, and raises `Log
 from collections.abc import Iterable, Iterator
 from typing import Protocol, TypeVar
 
-from attrs import evolve
-
+from turnfold.engine.copying import evolve
 from turnfold.engine.dialects import dialect_named
 from turnfold.engine.errors import LogDamaged
 from turnfold.engine.events import Event, Received, RequestSent, Resumed, TurnEnded

@@ -2,10 +2,10 @@
 
 from typing import Literal, TypeAlias
 
-from attrs import Factory, field, frozen
+from attrs import Factory, frozen
 
 from turnfold.engine.calls import Call as Call
-from turnfold.engine.calls import Calls, calls_of
+from turnfold.engine.calls import Calls
 from turnfold.engine.connection import ConnectionState
 from turnfold.engine.events import CallClaimed, Chain, Remedy
 from turnfold.engine.history.index import Index
@@ -76,13 +76,13 @@ class Waiver:
         return (self.url, self.model) == (settings.url, settings.model)
 
 
-@frozen
+@frozen(slots=False)
 class Conversation:
     """The history, and what is waiting to enter it."""
 
     uid: str = ""
     history: History = Factory(History)
-    calls: Calls = field(default=Calls(), converter=calls_of)
+    calls: Calls = Calls()
     """The last response's calls, until all of them have results."""
     inbox: tuple[Input, ...] = ()
     chain: Chain | None = None
@@ -148,7 +148,7 @@ class Question:
     objection: str | None = None
 
 
-@frozen
+@frozen(slots=False)
 class Turn:
     """The work between the user's input and the reply."""
 
@@ -237,7 +237,7 @@ class Format1Marks:
     rejections: int = 0
 
 
-@frozen
+@frozen(slots=False)
 class State:
     """A session after event number `seq`, which happened at time `at`."""
 

@@ -36,7 +36,7 @@ class Session:
     @property
     def state(self) -> State:
         """The current state. It is immutable, so it is safe to keep or to hand to a thread."""
-        return self._driver.state
+        return self._driver.latest_state
 
     @property
     def pending(self) -> tuple[Call, ...]:

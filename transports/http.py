@@ -23,6 +23,7 @@ from turnfold.transports.inbox import HUNG_UP, Inbox, encodable
 from turnfold.transports.net.connection import HttpConnection
 from turnfold.transports.net.dial import dial, proxy_headers
 from turnfold.transports.protocol import Link
+from turnfold.transports.secrets.scrubber import Scrubber
 from turnfold.transports.sse import Body
 from turnfold.transports.tasks import in_background
 
@@ -37,11 +38,20 @@ class HttpTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._connections: list[HttpConnection] = []
+        self._signed_in: tuple[dict[str, str], Scrubber] | None = None
+
+    @property
+    def has_idle_connection(self) -> bool:
+        """Whether the next link will open at once: it has nothing to dial, and no key to fetch."""
+        idle = (each for each in self._connections if not each.in_use and each.is_reusable())
+        return not self._endpoint.refreshable and any(idle)
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Link]:
         """Opens a link: at once if a connection was kept alive, and otherwise after a dial."""
-        headers, scrubber = await sign_in(self._endpoint)
+        if self._signed_in is None or self._endpoint.refreshable:
+            self._signed_in = await sign_in(self._endpoint)
+        headers, scrubber = self._signed_in
         inbox = Inbox(scrubber)
         with inbox.ending_on_failure():
             connection = await self._take_connection()

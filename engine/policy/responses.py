@@ -101,7 +101,7 @@ def _ended(state: State, draft: Draft, last: Item) -> Conclusion:
         return ProbeAnswered(not refused, response.usage)
     if draft.purpose == "warm_up":
         # A proxy that only pretends to warm up has read nothing, and one that answers holds more.
-        loaded = response.usage.input_tokens and not items
+        loaded = (response.usage.input_tokens or not state.history) and not items
         chain = _chain(state, assembled, len(state.history)) if loaded else None
         return ResponseAccepted(response, chain=chain)
     if refused:

@@ -8,8 +8,8 @@ pending -> running -> finished
 
 from typing import Any
 
-from attrs import evolve
-
+from turnfold.engine.calls import calls_of
+from turnfold.engine.copying import evolve
 from turnfold.engine.events import (
     CallApproved,
     CallChecked,
@@ -156,7 +156,7 @@ def on_results_added(state: State, event: ResultsAdded) -> State:
     state = revise(
         state,
         history=history,
-        calls=(),
+        calls=calls_of(()),
         input_from=len(history),
         chain=None if conversation.needs_repair else conversation.chain,
         needs_repair=False,

@@ -2,9 +2,8 @@
 
 from typing import Any, Literal
 
-from attrs import evolve
-
 from turnfold.engine.connection import ConnectionState
+from turnfold.engine.copying import evolve
 from turnfold.engine.errors import LogDamaged
 from turnfold.engine.events import NewCall
 from turnfold.engine.history.edits import Edit, edited

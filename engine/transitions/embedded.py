@@ -4,8 +4,8 @@ Each request brings the whole history, and gets one response. If that has calls,
 the host runs them, and their results come with its next request.
 """
 
-from attrs import evolve
-
+from turnfold.engine.calls import calls_of
+from turnfold.engine.copying import evolve
 from turnfold.engine.events import CallClaimed, RequestMade
 from turnfold.engine.history.edits import edited
 from turnfold.engine.history.references import resolved
@@ -41,7 +41,7 @@ def on_request_made(state: State, event: RequestMade) -> State:
     conversation = evolve(
         conversation,
         history=history,
-        calls=(),
+        calls=calls_of(()),
         late_calls=(),
         accepted=min(conversation.accepted, kept),
         input_from=len(history),

@@ -1,18 +1,14 @@
 """Reads frames into the draft, and stops at one that `decide` must draw a conclusion from."""
 
 from collections.abc import Sequence
-from operator import attrgetter
 
-from attrs import evolve, fields_dict
-
+from turnfold.engine.copying import evolve
 from turnfold.engine.dialects.signals import MALFORMED, Begun, Ended, Errored, Mark, Reader, Signal
 from turnfold.engine.events import Event
 from turnfold.engine.state import Draft, Inbound, State
 from turnfold.engine.updates import OtherFrame, ReasoningDelta, TextDelta, Update
 
 _NO_DRAFT = Draft("answer", 0.0)
-_values_of = attrgetter(*fields_dict(State))
-_SEQ, _AT, _DRAFT, _INBOUND = map([*fields_dict(State)].index, ("seq", "at", "draft", "inbound"))
 
 
 def read(
@@ -69,14 +65,28 @@ def read(
             in_commentary,
             stray,
         )
-    values = [*_values_of(state)]  # `evolve` would take a fifth of a delta's time here
-    values[_SEQ], values[_AT], values[_DRAFT], values[_INBOUND] = (
-        event.seq,
-        event.at,
-        draft,
-        inbound,
-    )
-    return State(*values)
+    return evolve(state, seq=event.seq, at=event.at, draft=draft, inbound=inbound)
+
+
+def deltas_in(state: State, frames: Sequence[str], reader: Reader) -> list[Update] | None:
+    """Returns the updates that `read` will give for frames that can change only the answer's text.
+
+    It is `None` for any other frames. A driver may show such updates at once, and log their frames
+    later, together with their neighbours.
+    """
+    draft = state.draft
+    if draft is None or draft.purpose != "answer" or draft.in_commentary or state.inbound:
+        return None
+    updates: list[Update] = []
+    for frame in frames:
+        for signal in _signals(frame, reader, draft):
+            if type(signal) is str:
+                updates.append(TextDelta(signal))
+            elif type(signal) is ReasoningDelta:
+                updates.append(signal)
+            elif signal is not Mark.KEEP:
+                return None
+    return updates
 
 
 def _signals(frame: str, reader: Reader, draft: Draft | None) -> Sequence[Signal]:

@@ -1,7 +1,6 @@
 """What opening, losing and giving up a link do to a session."""
 
-from attrs import evolve
-
+from turnfold.engine.copying import evolve
 from turnfold.engine.events import AttemptFailed, Closed, Dialing, Fallback, HungUp, Opened
 from turnfold.engine.state import Search, State, Waiver
 from turnfold.engine.transitions.conversation import (

@@ -1,7 +1,7 @@
 """What a change of provider does to a session."""
 
-from attrs import evolve
-
+from turnfold.engine.calls import calls_of
+from turnfold.engine.copying import evolve
 from turnfold.engine.events import Fallback, HistoryTranslated, WentBack
 from turnfold.engine.history.edits import edited
 from turnfold.engine.history.items import History
@@ -42,7 +42,7 @@ def on_history_translated(state: State, event: HistoryTranslated) -> State:
     return revise(
         state,
         history=history,
-        calls=tuple(evolve(call, request=request) for call, request in calls),
+        calls=calls_of(evolve(call, request=request) for call, request in calls),
         inbox=tuple(evolve(entry, items=items) for entry, items in inbox),
         foreign=None,
         original=original,

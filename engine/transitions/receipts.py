@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator
 
 import cattrs
-from attrs import asdict, evolve, frozen
+from attrs import asdict, frozen
 
+from turnfold.engine.copying import evolve
 from turnfold.engine.history.jsontext import dump
 from turnfold.engine.results import Failure
 from turnfold.engine.state import State, Ticket, Turn, TurnStatus

@@ -1,7 +1,7 @@
 """What requests, and the conclusions drawn from their responses, do to a session."""
 
-from attrs import evolve
-
+from turnfold.engine.calls import calls_of
+from turnfold.engine.copying import evolve
 from turnfold.engine.events import (
     HistoryRewritten,
     ProbeAnswered,
@@ -81,7 +81,7 @@ def on_response_accepted(state: State, event: ResponseAccepted) -> State:
     conversation = evolve(
         conversation,
         history=history,
-        calls=tuple(map(opened, event.calls)),
+        calls=calls_of(map(opened, event.calls)),
         chain=event.chain,
         usage=usage,
         responses=conversation.responses + 1,

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from attrs import evolve
-
 from turnfold.engine import events
+from turnfold.engine.copying import evolve
 from turnfold.engine.dialects.signals import Reader
 from turnfold.engine.errors import LogDamaged
 from turnfold.engine.events import Event

@@ -10,10 +10,9 @@ A stop ends any of the last four for good, as `stopped`. Like `idle`, that waits
 
 from collections.abc import Callable
 
-from attrs import evolve
-
-from turnfold.engine.calls import CallStatus
+from turnfold.engine.calls import CallStatus, calls_of
 from turnfold.engine.connection import ConnectionState
+from turnfold.engine.copying import evolve
 from turnfold.engine.events import (
     Cancelled,
     Compacted,
@@ -96,7 +95,7 @@ def on_configured(state: State, event: Configured) -> State:
 def on_imported(state: State, event: Imported) -> State:
     """Starts from a given history. One that the model has yet to answer is an interrupted turn."""
     state = _starting_from(state, History().plus(event.items))
-    calls = tuple(_from_elsewhere(opened(call)) for call in event.calls)
+    calls = calls_of(_from_elsewhere(opened(call)) for call in event.calls)
     # Some calls of the same response may have results already, which the new ones must join.
     state = revise(state, calls=calls, needs_repair=bool(calls))
     if event.reply_due:
@@ -145,7 +144,7 @@ def on_turn_resumed(state: State, event: TurnResumed) -> State:
     if turn.status == "running" or not turn.unfinished:
         return state
     if event.run_open_calls:
-        state = revise(state, calls=tuple(map(_asked_for, state.conversation.calls)))
+        state = revise(state, calls=calls_of(map(_asked_for, state.conversation.calls)))
     if turn.status == "failed":
         turn = evolve(turn, steps=0, budget_from=turn.usage)
     return with_input_placed(_running(state, evolve(turn, tried=(), failure=None, question=None)))
@@ -183,7 +182,7 @@ def _abandoning(state: State) -> State:
     conversation, response = state.conversation, state.turn.response
     # A response that was to be continued leaves a call of the server's own open for ever.
     continued = response is not None and response.status == "continued"
-    calls = tuple(map(_abandoned, conversation.calls))
+    calls = calls_of(map(_abandoned, conversation.calls))
     return revise(state, calls=calls, needs_repair=conversation.needs_repair or continued)
 
 
@@ -208,7 +207,7 @@ def _interrupted(state: State, connection: ConnectionState) -> State:
 def _taken_over(state: State, seed: int, doubt: Callable[[Call], Call]) -> State:
     state = _interrupted(state, ConnectionState(attempt=state.connection.attempt, seed=seed))
     state = configured(state, state.next_settings) if state.next_settings else state
-    return revise(evolve(state, format1=None), calls=tuple(map(doubt, state.conversation.calls)))
+    return revise(evolve(state, format1=None), calls=calls_of(map(doubt, state.conversation.calls)))
 
 
 def _starting_from(state: State, history: History) -> State:

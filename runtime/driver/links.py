@@ -68,10 +68,17 @@ class Links:
         self._report, self._deliver, self._fail = report, deliver, fail
         self._scope = anyio.CancelScope()
         self._open: dict[int, _OpenLink] = {}
+        self._early: dict[int, list[str]] = {}  # what waits for a link that was taken as open
 
     def link(self, attempt: int) -> Link | None:
         """Returns this attempt's link, if it is open."""
         return self._open[attempt].link if attempt in self._open else None
+
+    def take_as_open(self, transports: Transports, intent: Dialing) -> bool:
+        """Says whether a connection is at hand, in which case no `Opened` will be reported."""
+        if getattr(transports.get(intent.route), "has_idle_connection", False):
+            self._early[intent.attempt] = []
+        return intent.attempt in self._early
 
     def dial(self, transports: Transports, intent: Dialing) -> None:
         """Starts an attempt to connect."""
@@ -80,7 +87,9 @@ class Links:
 
     def send(self, attempt: int, text: str) -> None:
         """Queues `text` for sending. If the link has closed, that has been reported already."""
-        if opened := self._open.get(attempt):
+        if attempt in self._early:
+            self._early[attempt].append(text)
+        elif opened := self._open.get(attempt):
             opened.unsent.append(text)
             if len(opened.unsent) == 1:
                 opened.senders.start_soon(self._send_queued, attempt, opened)
@@ -96,18 +105,24 @@ class Links:
                     await self._read(attempt, link, scope)
             except Exception as error:
                 self._report_end(attempt, error)
+            finally:
+                self._early.pop(attempt, None)
 
     async def _read(self, attempt: int, link: Link, scope: anyio.CancelScope) -> None:
         async with anyio.create_task_group() as senders:
             self._open[attempt] = _OpenLink(link, scope, senders, [])
             try:
-                self._report(Opened(attempt))
+                if (early := self._early.pop(attempt, None)) is None:
+                    self._report(Opened(attempt))
+                for text in early or ():
+                    await link.send(text)
                 while True:
                     frames = await link.receive()
                     await self._deliver(attempt, self._scrubber().frames(frames))
             except Exception as error:
                 self._report_end(attempt, error)
-                senders.cancel_scope.cancel()
+                if self._open[attempt].unsent:
+                    senders.cancel_scope.cancel()
             finally:
                 del self._open[attempt]
 

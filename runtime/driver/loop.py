@@ -91,8 +91,12 @@ class Driver(ABC, Generic[S]):
     async def _append(self, entries: Sequence[Any], state: S, *, sync: bool) -> None:
         """Stores these entries, which lead to `state`. By default there is no log."""
 
-    def _prepare(self, action: Action) -> None:
-        """Notes an action as soon as it is decided, before its intent is stored."""
+    def _prepare(self, action: Action) -> Event | None:
+        """Notes an action as soon as it is decided. Returns its outcome, if that is known."""
+        return None
+
+    def catch_up(self) -> None:
+        """Takes in any fact that was held back."""
 
     def _must_watch_ownership(self) -> bool:
         """Says whether work is going on that must stop if another writer takes the log."""
@@ -144,12 +148,15 @@ class Driver(ABC, Generic[S]):
 
     def submit(self, fact: Event) -> None:
         """Takes in a fact, and makes all the decisions that follow from it. Any task may call."""
+        self.catch_up()
+        self._take(fact, max(self._now(), fact.at))
+
+    def _take(self, fact: Event, now: float, *, published: bool = False) -> None:
         if self._failure or self._finished:
             return
         self._has_events = True
         try:
-            now = max(self._now(), fact.at)
-            effects = self._step(fact, now)
+            effects = self._step(fact, now, published)
             if self._outbox or effects.needs > self._last_stored:
                 self._outbox.append(effects)
             elif effects.updates:
@@ -197,17 +204,20 @@ class Driver(ABC, Generic[S]):
         self._changed.set()
         self._has_work.set()
 
-    def _step(self, fact: Event, now: float) -> _Effects:
+    def _step(self, fact: Event, now: float, published: bool) -> _Effects:
         """Reduces a fact, and then each command's intent, until nothing is due."""
         seq, updates = self.state.seq + 1, [*self._reduce(fact, now)]
+        if published:
+            updates.clear()
         actions: list[Action] = []
         while (commands := self._decide(self.state)) and not isinstance(commands[0], Wake):
             for command in commands:
                 assert not isinstance(command, Wake)
                 updates += self._reduce(command.intent, now)
                 if not isinstance(command, Record):
-                    self._prepare(command)
                     actions.append(command)
+                    if outcome := self._prepare(command):
+                        updates += self._reduce(outcome, now)
         self._wake_at = commands[0].at if commands and isinstance(commands[0], Wake) else math.inf
         return _Effects(seq, self.state.seq if actions else self._last_durable, updates, actions)
 
@@ -278,6 +288,7 @@ class Driver(ABC, Generic[S]):
                     await self._has_work.wait()
 
     async def _write(self) -> None:
+        self.catch_up()
         entries, state = self._unwritten, self.state
         self._unwritten, self._write_by = [], math.inf
         try:
@@ -312,6 +323,7 @@ class Driver(ABC, Generic[S]):
         self._changed.set()
 
     async def _flush(self) -> None:
+        self.catch_up()
         if self.state.seq <= self._last_stored:
             return await anyio.lowlevel.checkpoint()
         self._write_by = -math.inf

@@ -81,7 +81,7 @@ class Reader:
         # Under asyncio, anyio cannot cancel a task that a busy stream always wakes first.
         await anyio.lowlevel.checkpoint_if_cancelled()
         if not self.backlog and self.outcome is None and self._changed.is_set():
-            self._changed = anyio.Event()
+            self._changed = type(self._changed)()  # `anyio.Event()` would look for the loop again
         await self._changed.wait()
 
     async def wait_for_outcome(self) -> Outcome:

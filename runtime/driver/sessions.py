@@ -12,6 +12,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from turnfold.driver.backends import ToolTasks
+from turnfold.driver.deltas import LARGEST_BATCH, HeldFrames
 from turnfold.driver.hooks import HookRunner
 from turnfold.driver.journal import Journal
 from turnfold.driver.links import Links, Transports
@@ -31,17 +32,20 @@ from turnfold.engine.commands import (
     Send,
     StopTool,
 )
+from turnfold.engine.dialects import dialect_named
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import (
     Cancelled,
     Consulted,
     Event,
     InputAdded,
+    Opened,
     Received,
     RequestSent,
     StopAsked,
 )
 from turnfold.engine.state import Question, State
+from turnfold.engine.transitions.frames import deltas_in
 from turnfold.engine.updates import TextDelta, Update
 from turnfold.options import Setup
 from turnfold.transports.secrets.fields import restore
@@ -59,6 +63,8 @@ class SessionDriver(Driver[State]):
     _advance = staticmethod(reducer.advance)
     _decide = staticmethod(decisions.decide)
 
+    _holds_deltas = True
+
     setup: Setup
     transports: Sequence[Transports] = ()
     """Those of the session's own provider, and then of each fallback."""
@@ -73,7 +79,13 @@ class SessionDriver(Driver[State]):
         self._readers: list[Reader] = []
         self._quiet_since = 0.0
         self._dialled = 0
+        self._held: HeldFrames | None = None
         self._context = copy_context()  # in which tools and listeners run
+
+    @property
+    def latest_state(self) -> State:
+        """The state with every delta that has been shown."""
+        return held.state_after() if (held := self._held) else self.state
 
     @contextmanager
     def follow_turn(
@@ -84,6 +96,7 @@ class SessionDriver(Driver[State]):
         `input_seq` names an earlier input whose reply is wanted. The turn is cancelled when its
         last reader leaves.
         """
+        self.catch_up()
         state, callers = self.state, enclosing_keys()
         if any(map(state.conversation.calls.get, callers)):
             raise UsageError("a tool cannot wait for its own session's turn: return a result")
@@ -157,18 +170,46 @@ class SessionDriver(Driver[State]):
         if not frames and now - self._quiet_since < patience / _SIGNS_OF_LIFE:
             return
         self._quiet_since = now
-        self.submit(Received(attempt, tuple(frames)))
+        if not self._show_deltas(attempt, frames, now):
+            self.submit(Received(attempt, tuple(frames)))
         if self._journal.is_behind():
             # Let frames queue in the network, but not for so long that the server seems silent.
             with anyio.move_on_after((self._wake_at - self._now()) / 2):
                 await self._flush()
 
-    def _prepare(self, action: Action) -> None:
+    def _show_deltas(self, attempt: int, frames: Sequence[str], now: float) -> bool:
+        """Publishes what a few frames say and holds them back, if they are no more than deltas."""
+        state = self.state
+        if self._outbox or self._failure or not 0 < len(frames) <= LARGEST_BATCH:
+            return False
+        if not (self._holds_deltas and state.connection.hears(attempt)):
+            return False
+        if (updates := deltas_in(state, frames, dialect_named(state.settings.dialect))) is None:
+            return False
+        for reader in self._readers:
+            reader.receive(state.seq + 1, updates)
+        if self._held is None:
+            self._held = HeldFrames(state)
+            self._schedule_work(now)
+        if not self._held.add(frames, now):
+            self.catch_up()
+        return True
+
+    def catch_up(self) -> None:
+        """Makes an event of any frames that were held back."""
+        if held := self._held:
+            self._held = None
+            self._take(held.event(), held.at, published=True)
+
+    def _prepare(self, action: Action) -> Event | None:
         match action:
             case RunTool(call=call):
                 self._tools.expect(call.key)
             case StopTool(intent):
                 self._tools.withdraw(intent.key)
+            case Dial(intent) if self._links.take_as_open(self.transports[intent.target], intent):
+                return Opened(intent.attempt)  # so that the request joins this append
+        return None
 
     def _must_watch_ownership(self) -> bool:
         return self._tools.is_running and self._journal.can_lose_ownership()

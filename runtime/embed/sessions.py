@@ -16,6 +16,8 @@ from turnfold.stores import MemoryStore, Store
 class EmbeddedSession(SessionDriver):
     """Logs and decides as any session does, and leaves each action for the host to perform."""
 
+    _holds_deltas = False
+
     def __init__(self, session_id: str, store: Store) -> None:
         journal = Journal(store, session_id, owns_store=False)
         super().__init__(session_id, journal, reproducible=False)

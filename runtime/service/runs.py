@@ -122,7 +122,8 @@ class Run:
 
     def unwritten(self) -> tuple[ServedWriter, int, list[str]] | None:
         """Returns the deltas that the session has yet to append, if there are new ones."""
-        driver = self._driver
+        if driver := self._driver:
+            driver.catch_up()
         if not driver or driver.state.seq == self._last_early:
             return None
         if must_sync(self._stored, driver.state) or not (found := driver.unwritten()):
