@@ -12,8 +12,8 @@ from turnfold.engine.events import Received
 from turnfold.engine.reducer import reduce, stamp
 from turnfold.engine.state import State
 
-LARGEST_BATCH = 8
-"""A larger batch of frames is worth an event of its own."""
+LARGEST_BATCH = 3 << 10
+"""Characters. Held frames are parsed twice, so a larger batch is worth an event of its own."""
 
 _MOST_CHARACTERS = 64 << 10
 

@@ -180,7 +180,7 @@ class SessionDriver(Driver[State]):
     def _show_deltas(self, attempt: int, frames: Sequence[str], now: float) -> bool:
         """Publishes what a few frames say and holds them back, if they are no more than deltas."""
         state = self.state
-        if self._outbox or self._failure or not 0 < len(frames) <= LARGEST_BATCH:
+        if self._outbox or self._failure or not 0 < sum(map(len, frames)) <= LARGEST_BATCH:
             return False
         if not (self._holds_deltas and state.connection.hears(attempt)):
             return False
