@@ -255,6 +255,8 @@ class State:
     format1: Format1Marks | None = None
     active_at: float = 0.0
     """The time of the last real activity. Opening or closing the session is none."""
+    active_seq: int = 0
+    """The number of that event."""
 
     @property
     def configured(self) -> Settings:

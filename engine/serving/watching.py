@@ -118,9 +118,11 @@ class Watcher:
         self._waiting: list[Event] = []
 
     def can_start_from(self, state: State) -> bool:
-        """Says whether a snapshot lies before the position."""
+        """Says whether a snapshot lies before the position, or only the socket's end is between."""
         position = self.position
-        return state.seq < position.seq or end_of(state) == position
+        is_quiet = state.active_seq <= position.seq and position.told and not position.shown
+        is_over = is_quiet and state.turn.status not in ("running", "interrupted")
+        return state.seq < position.seq or end_of(state) == position or bool(is_over)
 
     def seek(self, log: Iterator[Event], state: State) -> None:
         """Reads `log`, which follows `state`, up to the position. `tell` takes the rest of it."""

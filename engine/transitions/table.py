@@ -90,9 +90,11 @@ def apply(
     """
     if type(event) is events.Received:
         return _receive(state, event, reader, updates)
-    active_at = event.at if type(event) in _ACTIVITY else state.active_at
+    active = (
+        (event.seq, event.at) if type(event) in _ACTIVITY else (state.active_seq, state.active_at)
+    )
     try:
-        state = evolve(state, seq=event.seq, at=event.at, active_at=active_at)
+        state = evolve(state, seq=event.seq, at=event.at, active_seq=active[0], active_at=active[1])
         state = _TRANSITIONS[type(event)](state, event)
     except LogDamaged as error:
         name = type(event).__name__

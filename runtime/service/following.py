@@ -42,6 +42,10 @@ class Follower:
                 state, self._log = State(), self._empty_log()
             return consume(self._log, state)
 
+        return await self.insist(bell, read)
+
+    async def insist(self, bell: Bell, read: Callable[[], T]) -> T:
+        """Calls `read` in a thread, and again for as long as the database is away."""
         while True:
             try:
                 return await self._hub.call(read)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 import anyio.lowlevel
 
@@ -55,7 +56,7 @@ class Watch:
         from_snapshot = True
         while True:
             # Mail that has left the mailbox by now is in the log that is read next.
-            asked = await hub.call(hub.mailbox.assignment, follower.session)
+            asked = await follower.insist(bell, partial(hub.mailbox.assignment, follower.session))
             waiting = [Mail.decode(text) for _, text in asked.mail]
             log = await follower.start(
                 bell,

@@ -72,19 +72,20 @@ class Worker:
         released = self._released.copy()
         cleared = [run for run in self._runs.values() if run.attempts > 1 and run.progressed]
         progressed = [run.session for run in cleared]
-        if not self._stopping and not released and anyio.current_time() >= self._recover_at:
-            self._recover_at = anyio.current_time() + TICK / 2
-            if await hub.call(hub.mailbox.recover, process, limit):
-                hub.signal(MAIL)
         self._is_full = True  # until we know, since a turn may end meanwhile
         assignments = await hub.call(hub.mailbox.exchange, process, limit, released, progressed)
         del self._released[: len(released)]
         for run in cleared:
             run.attempts = 1
+        self._assign(assignments, tasks)
         for release in released:
             hub.signal(key_of(release.session))
+        if released and (self._stopping or self._is_full):
             hub.signal(MAIL)
-        self._assign(assignments, tasks)
+        if not self._stopping and anyio.current_time() >= self._recover_at:
+            self._recover_at = anyio.current_time() + TICK / 2
+            if await hub.call(hub.mailbox.recover, process, limit):
+                hub.signal(MAIL)
 
     def _assign(self, assignments: list[Assignment], tasks: TaskGroup) -> None:
         ended = {release.session for release in self._released}

@@ -1,0 +1,1 @@
+"""Measures `turnfold.service`, and soaks it in kills and database restarts."""

@@ -1,0 +1,153 @@
+"""Watchers, and the cursors that they go on from."""
+
+import anyio
+import pytest
+
+from support.service import Screen, events, options, sql
+from turnfold import (
+    CallFinished,
+    Discard,
+    TextDelta,
+    TurnFinished,
+    UsageError,
+    open_session,
+    replay,
+    tool,
+)
+from turnfold.engine.events import RequestSent
+from turnfold.service import open_service
+from turnfold.stores import open_store
+from turnfold.testing import Answer, Call, Drop, Hold, Say, SimulatedProvider
+
+pytestmark = pytest.mark.anyio
+one_loop = pytest.mark.parametrize("anyio_backend", ["trio"])
+
+
+async def look():
+    return "looked"
+
+
+async def write(place, script, *prompts, **keywords):
+    provider = SimulatedProvider(script, **keywords)
+    async with open_session("s", store=place, **options(provider, tools=[look])()) as session:
+        for prompt in prompts:
+            await session.send(prompt)
+
+
+def screen_after(pairs):
+    screen = Screen()
+    for pair in pairs:
+        screen.show(*pair)
+    return screen
+
+
+async def watched(service, after=None, screen=None):
+    screen = screen or Screen()
+    async with service.watch("s", after=after) as updates:
+        await screen.until(updates)
+    return screen
+
+
+@one_loop
+async def test_every_cursor_goes_on_with_no_gap_or_repeat_even_after_pruning(place):
+    first = Answer(Say("Let me look.", reasoning="Hm."), Call("look"))
+    await write(place, [first, Say("It is fine.")], "Go", faults=[None, Drop("text")], pace=0.001)
+    async with open_service(place) as service:
+        whole = await watched(service)
+        assert whole.finished == ["Let me look.", "It is fine."] and whole.of_kind(Discard)
+        for number, (cursor, _) in enumerate(whole.seen[:-1], 1):
+            assert (
+                await watched(service, cursor, screen_after(whole.seen[:number]))
+            ).seen == whole.seen
+
+        [pruning] = replay.prune(place)
+        assert pruning.size_after < pruning.size_before
+        for number, (cursor, _) in enumerate(whole.seen[:-1], 1):
+            screen = await watched(service, cursor, screen_after(whole.seen[:number]))
+            assert screen.finished == whole.finished
+            assert screen.of_kind(CallFinished) == whole.of_kind(CallFinished)
+
+
+@pytest.mark.parametrize("reconnects", ["never", "before the takeover", "after it"])
+async def test_text_that_the_database_lost_is_discarded(place, reconnects):
+    provider = SimulatedProvider([Say("The first try.")], faults=[Hold()])
+    screen = Screen()
+    async with open_service(place) as service, service.watch("s") as updates:
+        async with open_service(place, options(provider)):
+            ticket = await service.submit("s", "Go")
+            shown = (await screen.until(updates, TextDelta)).text
+        sent = events(place, RequestSent)[0].seq
+        column = "seq" if place.startswith("postgres") else "id & 0xFFFFFFFF"
+        sql(place, f"DELETE FROM {{prefix}}records WHERE {column} > {sent}")
+
+        again = options(SimulatedProvider([Say("Another answer.", deltas=9)], pace=0.001))
+        if reconnects == "after it":
+            async with open_service(place, again):
+                await service.reply(ticket)
+            await watched(service, screen.cursor, screen)
+        else:
+            async with service.watch("s", after=screen.cursor) as new, open_service(place, again):
+                await screen.until(updates if reconnects == "never" else new)
+    assert screen.finished == ["Another answer."]
+    [discard] = screen.of_kind(Discard)
+    assert discard.text.startswith(shown if reconnects == "never" else "\ufffd" * len(shown))
+
+
+async def test_the_current_turn_is_the_one_that_waits_or_else_the_last(place):
+    await write(place, [Say("One."), Say("Two.")], "First", "Second")
+    async with open_service(place) as service:
+        assert (await watched(service)).finished == ["Two."]
+        await service.submit("s", "Third")
+        worker = open_service(place, options(SimulatedProvider([Say("Three.")])))
+        async with service.watch("s") as updates, worker:
+            assert (await Screen().until(updates)).outcome.text == "Three."
+
+
+@one_loop
+async def test_a_pause_is_told_only_while_it_lasts(place):
+    provider = SimulatedProvider([Call("look"), Say("Done.")])
+    gated = tool(needs_approval=True)(look)
+    async with open_service(place, options(provider, tools=[gated])) as service:
+        await service.reply(await service.submit("s", "Go"))
+        [ending] = (await watched(service)).of_kind(TurnFinished)
+        await service.approve("s", ending.outcome.pending[0].key)
+        assert (await watched(service)).finished[-1] == "Done."
+
+
+@one_loop
+async def test_a_long_session_is_watched_from_its_snapshot(place):
+    await write(place, [Say("Long. " * 8000, deltas=500)], "First")
+    store, starts = open_store(place), []
+    read = store.read
+    store.read = lambda session, after=0: (starts.append(after), read(session, after))[1]
+    async with open_service(store) as service:
+        last = await watched(service)
+        assert len(last.finished[0]) == 48_000
+        starts.clear()
+        async with service.watch("s", after=last.cursor):
+            await write(place, [Say("Short.")], "Second")
+        assert (await watched(service)).finished == ["Short."]
+        assert (await watched(service, last.cursor)).finished == ["Short."]
+    assert starts and 0 not in starts
+    store.close()
+
+
+@one_loop
+async def test_a_watcher_that_does_not_read_holds_up_nobody_and_misses_nothing(place):
+    provider = SimulatedProvider([Say(f"Answer {n}.", deltas=9) for n in range(20)], pace=0.0001)
+    async with open_service(place, options(provider)) as service, service.watch("s") as updates:
+        replies = [await service.reply(await service.submit("s", "Go")) for _ in range(20)]
+        screen = Screen()
+        assert [(await screen.until(updates)).outcome for _ in replies] == replies
+        with anyio.move_on_after(0.05):
+            await anext(updates)
+            pytest.fail("there is nothing more")
+
+
+@one_loop
+async def test_a_foreign_cursor_is_refused(place):
+    await write(place, [Say("One.")], "First")
+    async with open_service(place) as service:
+        for cursor in ("", "1", "x.1.1.1.1", 5, "1.4.0.0.0", "1." + "9" * 5000):
+            with pytest.raises(UsageError, match="cursor"):
+                await watched(service, cursor)
