@@ -46,14 +46,12 @@ class Request:
 
 def events_for(state: State, request: Request) -> list[Event]:
     """Returns the events that give a session this request, with nothing repeated that it holds."""
-    events: list[Event] = []
-    fields = request.settings.fields
-    if evolve(state.settings, fields=fields) != request.settings:
-        events.append(Configured(request.settings))
-        state = evolve(state, settings=request.settings)
-    changed = None if fields == state.settings.fields else referring(fields, held_for_fields(state))
+    fields, known = request.settings.fields, state.configured
     history = referring(edit_between(state.history, request.history), held_for_items(state))
-    return [*events, RequestMade(history, changed, request.within)]
+    if evolve(known, fields=fields) != request.settings:
+        return [Configured(request.settings), RequestMade(history, None, request.within)]
+    changed = None if fields == known.fields else referring(fields, held_for_fields(state))
+    return [RequestMade(history, changed, request.within)]
 
 
 def choose(sessions: Mapping[K, State], request: Request, guarded: Container[str]) -> K | None:

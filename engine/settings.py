@@ -165,7 +165,10 @@ class Settings:
         """Returns the settings for the fallback with this number, from 1, or for 0 these."""
         if not target:
             return self
-        return evolve(self, hosted_tools=(), **asdict(self.fallbacks[target - 1], recurse=False))
+        own = evolve(self, hosted_tools=(), **asdict(self.fallbacks[target - 1], recurse=False))
+        if self.embedded:  # the host's fields are its instructions and tools too
+            return evolve(own, fields={**self.fields, **own.fields, "model": own.model})
+        return own
 
     @property
     def held(self) -> list[object]:

@@ -47,7 +47,17 @@ def test_the_readme_lists_every_page():
 
 @pytest.mark.parametrize(
     "module",
-    ["", ".blocking", ".engine", ".properties", ".replay", ".stores", ".testing", ".transports"],
+    [
+        "",
+        ".blocking",
+        ".embed",
+        ".engine",
+        ".properties",
+        ".replay",
+        ".stores",
+        ".testing",
+        ".transports",
+    ],
 )
 def test_every_public_name_has_a_docstring(module):
     module = importlib.import_module(f"turnfold{module}")

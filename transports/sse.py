@@ -14,6 +14,7 @@ from turnfold.transports.protocol import LinkClosed
 
 # A byte order mark, blank lines and comments, which a server may send while a request is queued.
 _PREAMBLE = re.compile(rb"(?:\xef\xbb\xbf|\s|:[^\r\n]*+[\r\n])*+")
+_JSON_START = re.compile(_PREAMBLE.pattern + rb"[{\[]")
 _EVENT_START = re.compile(rb"(data|error|event|id|retry)?(:|[\r\n]|\Z)")
 _ERROR_LINE = re.compile(rb"(?<=[\r\n])error:")
 _ERROR_LINE_BEGUN = re.compile(rb"(?<=[\r\n])(e|er|err|erro|error)\Z")
@@ -103,7 +104,7 @@ class Splitter:
         """Returns the bytes that are now whole, and their frames. `None` is the body's end."""
         searched = max(len(self._rest) - 2, 0)
         self._rest += chunk or b""
-        if self.form is None and _PREAMBLE.sub(b"", self._rest, 1).startswith((b"{", b"[")):
+        if self.form is None and _JSON_START.match(self._rest):
             self.form = "json"
         if self.form == "json" and chunk is not None:
             return b"", []

@@ -9,7 +9,9 @@ from benchmarks.server.responses import Event, argument_pieces, call_id, compact
 
 @lru_cache(maxsize=1024)
 def answer(script: Script, cue: int, route: str, streamed: bool) -> bytes:
-    """A whole HTTP response. Only the Responses route can answer without streaming."""
+    """A whole HTTP response. The Messages route can only stream."""
+    if not streamed and route == "completions":
+        return _ok("application/json", compact(_completion(script, cue)))
     if not streamed:
         return _ok("application/json", compact(responses.events(script, cue)[-1]["response"]))
     if route == "completions":
@@ -23,6 +25,18 @@ def answer(script: Script, cue: int, route: str, streamed: bool) -> bytes:
 def _ok(kind: str, body: bytes) -> bytes:
     head = f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n"
     return head.encode() + body
+
+
+def _completion(script: Script, cue: int) -> Event:
+    """A closing text, in one piece."""
+    message = {"role": "assistant", "content": script.text()}
+    choice = {"index": 0, "message": message, "finish_reason": "stop"}
+    usage = {"prompt_tokens": 60, "completion_tokens": 20, "total_tokens": 80}
+    return _chat(script, cue)[0] | {
+        "object": "chat.completion",
+        "choices": [choice],
+        "usage": usage,
+    }
 
 
 def _chat(script: Script, cue: int) -> list[Event]:

@@ -54,8 +54,6 @@ class Dialect(ABC):
     history_field: ClassVar[str] = "messages"
     no_calls: ClassVar[object] = "none"
     """The `tool_choice` that forbids calls."""
-    chaining_fields: ClassVar[Collection[str]] = ()
-    """The request fields that name earlier items, which the server holds."""
     schema_rules: ClassVar[SchemaRules] = OPENAI
     defaults: ClassVar[Mapping[str, Default]] = {}
     """What may be waived, by name. One that is named after a field is simply left out."""
@@ -128,6 +126,10 @@ class Dialect(ABC):
         items = request.get(self.history_field)
         is_history = isinstance(items, list) and all(isinstance(item, dict) for item in items)
         return items if is_history else None
+
+    def is_chained(self, request: Item) -> bool:
+        """Says whether a request's fields name earlier items, which only the server holds."""
+        return False
 
     def wrote(self, request: Item) -> bool:
         """Says whether a request's fields show it to be in this dialect."""

@@ -37,7 +37,7 @@ def answers(log: Iterable[Event]) -> list[Answer]:
         after = moment.after
         match event := moment.event:
             case events.RequestMade():
-                request = Request(after.settings, after.history, event.within)
+                request = Request(after.configured, after.history, event.within)
                 found.append(Answer(request, event.seq, event.at))
             case _ if not found:
                 continue

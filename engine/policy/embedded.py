@@ -47,18 +47,23 @@ def is_shown(state: State) -> bool:
     return bool(draft.said or draft.reasoned) if settings.hold is None else draft.size > 0
 
 
+def is_chained(state: State) -> bool:
+    """Says whether the host's request builds on items that only its provider holds."""
+    return dialect_named(state.settings.dialect).is_chained(state.settings.fields)
+
+
 def repaired(state: State, start: int = 0) -> pairing.Repaired | None:
-    """Returns the repair of any session's history from `start` on, if it can be read.
+    """Returns the repair of any session's history from `start` on, if it has one.
 
     Only a host's history can be unreadable, or answer calls that the server alone remembers.
     """
-    dialect = dialect_named(state.settings.dialect)
-    chained = any(map(state.settings.fields.get, dialect.chaining_fields))
-    items = state.history[start:] if start else state.history
+    items, chained = state.history[start:] if start else state.history, is_chained(state)
     try:
-        return pairing.repair(items, dialect.name, chained=chained)
+        repair = pairing.repair(items, state.settings.dialect, chained=chained)
     except TranscriptError:
         return None
+    drops_result = any(change.fault == "orphan_result" for change in repair.changes)
+    return None if chained and drops_result else repair
 
 
 def _pairing_up(state: State) -> Action | None:
@@ -68,4 +73,6 @@ def _pairing_up(state: State) -> Action | None:
         if repair is None or not any(change.fault in _UNPAIRED for change in repair.changes):
             return None
     assert repair
+    if not any(map(dialect_named(state.settings.dialect).from_model, state.history)):
+        return None  # results alone may continue a chain of some kind that we do not know
     return Record(HistoryRewritten(edit_between(state.history, repair.messages), "repaired"))

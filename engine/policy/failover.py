@@ -13,6 +13,7 @@ from turnfold.engine.history.edits import edit_between
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import sendable
 from turnfold.engine.history.references import referring, texts_in
+from turnfold.engine.policy.embedded import is_chained
 from turnfold.engine.policy.remedies import is_out_of_quota
 from turnfold.engine.results import Failure, ToolCall
 from turnfold.engine.settings import DialectName
@@ -30,7 +31,7 @@ def after_failure(state: State, failure: Failure, remedy: Remedy) -> AttemptFail
     """
     settings, providers = state.settings, len(state.settings.fallbacks) + 1
     handovers = state.turn.tried.count("fail_over")
-    if providers == 1:
+    if providers == 1 or is_chained(state):
         return None
     if remedy == "back_off":
         patient = settings.retry.max_retries and (failure.retry_after or 0) <= _PATIENCE
@@ -48,7 +49,7 @@ def after_failure(state: State, failure: Failure, remedy: Remedy) -> AttemptFail
 def going_back(state: State) -> WentBack | None:
     """Returns to the session's own provider after the cool-down, but not in mid-request."""
     turn = state.turn
-    if state.failover is None or state.at < state.failover.back_at:
+    if state.failover is None or state.at < state.failover.back_at or is_chained(state):
         return None
     continues = turn.response is not None and turn.response.status == "continued"
     return None if continues or turn.tried or state.connection.retries else WentBack()

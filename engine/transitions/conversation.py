@@ -66,6 +66,7 @@ def with_settings(state: State, home: Settings, target: int, back_at: float = 0.
     # The host may well choose a model that reads the last one's reasoning. A fallback is no such.
     moves = target != state.target or conversation.foreign
     differs = origin[0] != new.dialect or (moves and origin[1] != new.model)
+    differs = differs and not new.embedded  # another runtime writes each history anew
     same_model = (old.model, old.url) == (new.model, new.url)
     state = revise(
         state,

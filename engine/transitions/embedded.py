@@ -11,7 +11,7 @@ from turnfold.engine.history.edits import edited
 from turnfold.engine.history.references import resolved
 from turnfold.engine.state import State, Turn
 from turnfold.engine.transitions import calls
-from turnfold.engine.transitions.conversation import require
+from turnfold.engine.transitions.conversation import configured, require
 
 
 def held_for_items(state: State) -> list[object]:
@@ -23,27 +23,27 @@ def held_for_items(state: State) -> list[object]:
 
 def held_for_fields(state: State) -> list[object]:
     """Lists the same for its fields: the last request's, and each entry of their lists."""
-    values = state.settings.fields.values()
+    values = state.configured.fields.values()
     return [*values, *(entry for value in values if isinstance(value, list) for entry in value)]
 
 
 def on_request_made(state: State, event: RequestMade) -> State:
     """Takes the host's history and fields. A request that follows calls continues their turn."""
-    conversation, turn, settings = state.conversation, state.turn, state.settings
-    require(settings.embedded, "this session has no host")
+    turn = state.turn
+    require(state.settings.embedded, "this session has no host")
     require(turn.status != "running", "a request is in flight already")
     if event.fields is not None:
-        settings = evolve(settings, fields=resolved(event.fields, held_for_fields(state)))
-        conversation = evolve(conversation, request_fields=None)
+        fields = resolved(event.fields, held_for_fields(state))
+        state = configured(state, evolve(state.configured, fields=fields))
     history = edited(state.history, resolved(event.history, held_for_items(state)))
     first = event.history[0] if event.history else None
     kept = first[1] if isinstance(first, tuple) and first[0] == 0 else 0
     conversation = evolve(
-        conversation,
+        state.conversation,
         history=history,
         calls=calls_of(()),
         late_calls=(),
-        accepted=min(conversation.accepted, kept),
+        accepted=min(state.conversation.accepted, kept),
         input_from=len(history),
         measured=None,
         requested_at=event.seq,
@@ -53,9 +53,7 @@ def on_request_made(state: State, event: RequestMade) -> State:
     else:
         turn = Turn(turn.number + 1, "running", reply_due=True)
     connection = state.connection.renewed()
-    return evolve(
-        state, settings=settings, connection=connection, conversation=conversation, turn=turn
-    )
+    return evolve(state, connection=connection, conversation=conversation, turn=turn)
 
 
 def on_call_claimed(state: State, event: CallClaimed) -> State:

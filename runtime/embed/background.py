@@ -35,7 +35,7 @@ class _Thread:
             os.register_at_fork(after_in_child=self._forget)
 
     def _forget(self) -> None:
-        self._starting = threading.Lock()
+        self._starting = threading.RLock()  # a finalizer may post while this is held
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def loop(self) -> asyncio.AbstractEventLoop:

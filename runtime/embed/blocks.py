@@ -84,6 +84,7 @@ class Block:
     def __init__(self, run: Run, own_store: Store | None) -> None:
         self._run, self._own_store = run, own_store
         self._was_entered = False
+        self._leave: Callable[[], None] = lambda: None
         self._opening = asyncio.Lock()
 
     def __enter__(self) -> None:
@@ -93,13 +94,11 @@ class Block:
         await self._enter(background.awaiting)
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
-        self._leave()
         background.finish(self._exit(background.blocking, error))
 
     async def __aexit__(
         self, _: object, error: BaseException | None, __: TracebackType | None
     ) -> None:
-        self._leave()
         await self._exit(background.awaiting, error)
 
     async def _enter(self, wait: background.Wait) -> None:
@@ -121,6 +120,8 @@ class Block:
         except Exception as cause:
             if cause is not error and isinstance(error, Exception | None):
                 raise
+        finally:
+            self._leave()
 
     async def _open(self) -> None:
         async with self._opening:

@@ -1,12 +1,13 @@
 """One request of the host's, as the background loop sees it."""
 
+from contextvars import ContextVar, copy_context
 from typing import Literal
 
 from attrs import frozen
 
 from turnfold.driver.logs import logger
 from turnfold.embed.runs import Run
-from turnfold.embed.sessions import EmbeddedSession, UnloggedSession
+from turnfold.embed.sessions import EmbeddedSession, Pool
 from turnfold.engine import embedding
 from turnfold.engine.close import Close
 from turnfold.engine.embedding import Request
@@ -16,6 +17,9 @@ from turnfold.engine.policy import embedded
 from turnfold.engine.results import Failure
 from turnfold.engine.state import Conversation, State
 
+_latest: ContextVar[object] = ContextVar("turnfold_request")
+"""Marks a task's latest request, so that its tools can tell their calls from another task's."""
+
 
 @frozen
 class Post:
@@ -24,6 +28,8 @@ class Post:
     attempt: int
     text: str | None
     """The body, if it is not the one that the host wrote."""
+    target: int
+    """The number of the fallback to post it to, from 1, or 0 for the host's own provider."""
 
 
 @frozen
@@ -39,20 +45,19 @@ Progress = Literal["hold", "show", "retry"]
 class Exchange:
     """Gives a request to a session, and turns what that decides into orders for the host's side."""
 
-    def __init__(self, request: Request, run: Run | None) -> None:
+    def __init__(self, request: Request, run: Run | None, pool: Pool) -> None:
         self._request = request
-        self._run = run
+        self._run, self._pool = run, pool
         self._session: EmbeddedSession | None = None
         self._in_flight = False
+        _latest.set(object())
+        self._asker = copy_context()
 
     async def begin(self) -> Answer | Post | Over:
         """Returns the answer that the log has for the request, or else the first order."""
-        session: EmbeddedSession
         if self._run is None:
-            self._session = session = UnloggedSession()
-            await session.open()
-            session.begin()
-        elif answer := await self._run.recall(self._request):
+            self._session = session = await self._pool.take()
+        elif answer := await self._run.recall(self._request, self._asker):
             return answer
         else:
             self._session = session = await self._run.session_for(self._request)
@@ -67,10 +72,11 @@ class Exchange:
         if (send := await self._session.next_request()) is None:
             return Over(self._session.state.turn.failure)
         state = self._session.state
-        if state.history == self._request.history:
-            return Post(send.intent.attempt, None)
-        self._warn_of_changes(state)
-        return Post(send.intent.attempt, send.text)
+        is_mended = state.history != self._request.history
+        if is_mended:
+            self._warn_of_changes(state)
+        text = send.text if is_mended or state.target else None
+        return Post(send.intent.attempt, text, state.target)
 
     async def report(self, attempt: int, *facts: Event) -> Progress | Over:
         """Takes in what came of an attempt, and says what to do with the bytes so far."""
@@ -84,12 +90,12 @@ class Exchange:
             if state.draft and state.connection.attempt == attempt:
                 return "show" if embedded.is_shown(state) else "hold"
             return "retry"
-        self._in_flight = False
         if state.connection.hears(attempt):  # so that the session is free for the next request
             session.submit(Closed(attempt, Close(1000)))
+        self._release()
         if self._run:
-            self._run.offer_calls(session, self._request)
-        await session.commit()
+            self._run.offer_calls(session, self._request, self._asker)
+            await session.commit()
         return Over(state.turn.failure)
 
     def note(self, fact: Event) -> None:
@@ -98,12 +104,15 @@ class Exchange:
             self._session.submit(fact)
 
     def end(self) -> None:
-        """Frees the session. If the request is not over, the host has given it up."""
+        """Notes that the host has given the request up, unless it is over."""
         if self._session and self._in_flight:
-            self._in_flight = False
             self._session.submit(Cancelled())
+            self._release()
+
+    def _release(self) -> None:
+        self._in_flight = False
         if self._session and self._run is None:
-            self._session.stop()
+            self._pool.give_back(self._session)
 
     def _warn_of_changes(self, state: State) -> None:
         asked = self._request

@@ -1,7 +1,7 @@
 """What a run's earlier attempts were answered, found again by what they asked."""
 
 import json
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from hashlib import sha256
 from itertools import groupby
@@ -21,19 +21,22 @@ _ADVICE = (
 class Recording:
     """Gives out each logged answer once.
 
-    Two requests are the same even if the results of parallel calls come in another order, or if
-    equal calls have swapped theirs: threads decide both.
+    What timing decides is not compared: the order of parallel calls' results, which of several
+    equal guarded calls got which result, and what the host said of a call that it cancelled.
     """
 
     def __init__(self, answers: Iterable[Answer], normalize: Callable[[Item], Item]) -> None:
         self._normalize = normalize
         answers = sorted(answers, key=lambda answer: answer.at)
-        self._first_equal: dict[str, str] = {}
-        for answer in answers:
-            firsts: dict[tuple[str, str], str] = {}
-            for call in filter(lambda call: call.request.id, answer.calls):
-                first = firsts.setdefault((call.name, call.arguments), call.request.id)
-                self._first_equal.setdefault(call.request.id, first)
+        calls = [call for answer in answers for call in answer.calls if call.request.id]
+        claimed = [call for call in calls if call.status != "pending"]
+        copies = Counter((call.name, call.arguments) for call in calls)
+        self._ids = {call.request.id for call in calls}
+        self._unsteady = {
+            call.request.id
+            for call in claimed
+            if call.result is None or copies[call.name, call.arguments] > 1
+        }
         self._left: dict[tuple[bool, bytes], deque[Answer]] = defaultdict(deque)
         self._owed: dict[str | None, dict[Answer, None]] = defaultdict(dict)
         for answer in answers:
@@ -70,22 +73,24 @@ class Recording:
         return sha256(_text([request.within, request.settings.dialect, body]).encode()).digest()
 
     def _settled(self, value: Any) -> Any:
-        """Names equal calls alike, and sorts the neighbours in a list that each name a call."""
-        if isinstance(value, str):
-            return self._first_equal.get(value, value)
+        """Sorts the neighbours in a list that each name a call, and blanks the unsteady ones."""
         if isinstance(value, dict):
+            if (named := self._call_in(value)) in self._unsteady:
+                return {"id": named}
             return {name: self._settled(inner) for name, inner in value.items()}
         if not isinstance(value, list):
             return value
         settled: list[Any] = []
-        for name_calls, entries in groupby(map(self._settled, value), self._names_call):
-            neighbours = list(entries)
+        for name_calls, entries in groupby(value, lambda entry: bool(self._call_in(entry))):
+            neighbours = list(map(self._settled, entries))
             settled += sorted(neighbours, key=_text) if name_calls else neighbours
         return settled
 
-    def _names_call(self, entry: object) -> bool:
-        values = entry.values() if isinstance(entry, dict) else ()
-        return any(isinstance(value, str) and value in self._first_equal for value in values)
+    def _call_in(self, entry: object) -> str | None:
+        """Returns the id of the call that an entry is, or answers."""
+        fields = entry.items() if isinstance(entry, dict) else ()
+        ids = (value for name, value in fields if name.endswith("id") and isinstance(value, str))
+        return next(filter(self._ids.__contains__, ids), None)
 
 
 def _text(value: object) -> str:

@@ -7,6 +7,7 @@ import asyncio
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from contextvars import Context
 from itertools import count
 
 from attrs import evolve, frozen
@@ -37,6 +38,8 @@ class Offer:
     call: Call
     session_id: str
     within: str | None
+    asker: Context
+    """The context of the code that asked for its response."""
     has_raised: bool = False
     """Whether its tool has, so that it is on offer only to a framework that retries tools."""
 
@@ -82,9 +85,12 @@ class Run:
 
     async def close(self, *, succeeded: bool) -> None:
         """Finishes the logs. Raises the run's first error, which a framework may have swallowed."""
+        with suppress(Exception):
+            self.check()  # which notes a store's failure
         self._is_closed = True
         self._recalled.set()
-        closings = (session.close() for session in self._opened)
+        async with self._adding:
+            closings = [session.close() for session in self._opened]
         for outcome in await asyncio.gather(*closings, return_exceptions=True):
             if isinstance(outcome, Exception):
                 self.fail(outcome)
@@ -115,7 +121,7 @@ class Run:
         if self.offline:
             raise self.fail(ReplayMismatch(f"an offline run has no answer to {request}"))
 
-    async def recall(self, request: Request) -> Answer | None:
+    async def recall(self, request: Request, asker: Context) -> Answer | None:
         """Returns the logged answer to a request, or `None` if it is to go to the provider.
 
         None goes there while the log has responses that nobody has asked for. It may come from a
@@ -126,7 +132,7 @@ class Run:
         if not (self.offline or recording.owes(request.within)):
             return None
         if answer := recording.take(request, finished=True):
-            self._replay(answer)
+            self._replay(answer, asker)
             return answer
         with suppress(TimeoutError):
             while recording.owes(request.within) and not self.offline:
@@ -156,10 +162,10 @@ class Run:
         )
         return session
 
-    def offer_calls(self, session: EmbeddedSession, request: Request) -> None:
+    def offer_calls(self, session: EmbeddedSession, request: Request, asker: Context) -> None:
         """Lets guarded tools claim the calls of the response that a session has just finished."""
         calls = session.state.conversation.calls
-        self._offer(calls, session.session_id, request)
+        self._offer(calls, session.session_id, request, asker)
         for name in self._unguarded(calls, request) - self._warned_of:
             self._warned_of.add(name)
             logger.warning("run %r cannot be run again: %s", self.id, _no_guard([name]))
@@ -174,17 +180,20 @@ class Run:
             call = evolve(offer.call, result=result)
             self.offers = (*self.offers, evolve(offer, call=call, has_raised=True))
 
-    def _replay(self, answer: Answer) -> None:
+    def _replay(self, answer: Answer, asker: Context) -> None:
         if answer.pruned:
             raise self.fail(UsageError(f"run {self.id!r} was pruned, so its responses are gone"))
         if names := self._unguarded(answer.calls, answer.request):
             raise self.fail(UsageError(f"cannot run {self.id!r} again: {_no_guard(sorted(names))}"))
-        self._offer(answer.calls, self._session_of[answer], answer.request)
+        self._offer(answer.calls, self._session_of[answer], answer.request, asker)
         self._recalled.set()
         self._recalled = asyncio.Event()
 
-    def _offer(self, calls: Sequence[Call], session_id: str, request: Request) -> None:
-        offers = (Offer(call, session_id, request.within) for call in calls if call.name in GUARDED)
+    def _offer(
+        self, calls: Sequence[Call], session_id: str, request: Request, asker: Context
+    ) -> None:
+        guarded = (call for call in calls if call.name in GUARDED)
+        offers = (Offer(call, session_id, request.within, asker) for call in guarded)
         self.offers = (*self.offers, *offers)
 
     def _unguarded(self, calls: Sequence[Call], request: Request) -> set[str]:

@@ -1,16 +1,22 @@
 """The driver of a session whose links and tools are the host's. It runs on the background loop."""
 
 import asyncio
+import os
 import secrets
 from collections.abc import Sequence
 
 from turnfold.driver.journal import Journal
 from turnfold.driver.sessions import Entry, SessionDriver
+from turnfold.embed import background
 from turnfold.engine.commands import Action, Send
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Event, Opened, Resumed, Started
 from turnfold.engine.state import State
 from turnfold.stores import MemoryStore, Store
+
+_MOST_IDLE = 8
+
+_tasks: set[asyncio.Task[None]] = set()  # the loop holds them only weakly
 
 
 class EmbeddedSession(SessionDriver):
@@ -25,12 +31,24 @@ class EmbeddedSession(SessionDriver):
         """The request that is logged, and that the host has yet to post."""
         self.in_threads: set[str] = set()
         """The keys of the calls whose plain tools are running. Closing waits for them."""
+        self._ended = asyncio.Event()
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether an error has ended the session."""
+        return self._failure is not None
 
     async def open(self) -> None:
         """Takes ownership of the log, and loads it."""
         opened = asyncio.get_running_loop().create_future()
         self._task = asyncio.create_task(self._serve(opened))
-        await asyncio.wait([opened, self._task], return_when=asyncio.FIRST_COMPLETED)
+        _tasks.add(self._task)
+        self._task.add_done_callback(_tasks.discard)
+        try:
+            await asyncio.wait([opened, self._task], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            self.stop()
+            raise
         if self._task.done():
             self._task.result()
 
@@ -73,8 +91,10 @@ class EmbeddedSession(SessionDriver):
     async def _serve(self, opened: asyncio.Future[None]) -> None:
         async with self.running():
             opened.set_result(None)
-            while not self._finished:
-                await self._wait_for_change()
+            await self._ended.wait()
+
+    def _abort(self, error: Exception) -> None:
+        self._ended.set()
 
     def _wind_down(self) -> bool:
         return bool(self.in_threads)
@@ -88,7 +108,7 @@ class EmbeddedSession(SessionDriver):
 
 
 class UnloggedSession(EmbeddedSession):
-    """Carries one request outside any run, and stores nothing."""
+    """Carries requests outside any run, and stores nothing."""
 
     def __init__(self) -> None:
         super().__init__("embedded", MemoryStore())
@@ -101,3 +121,40 @@ class UnloggedSession(EmbeddedSession):
 
     async def _close(self, entries: Sequence[Entry], *, sync: bool) -> None:
         self._announce(entries)
+
+
+class Pool:
+    """A client's unlogged sessions. To start one costs as much as a request does."""
+
+    def __init__(self) -> None:
+        self._idle: list[EmbeddedSession] = []
+        self._room = _MOST_IDLE
+        self._pid = os.getpid()
+
+    async def take(self) -> EmbeddedSession:
+        """Returns a session that carries no other request."""
+        if self._pid != os.getpid():  # the parent's sessions are on the parent's loop
+            self._pid, self._idle = os.getpid(), []
+        if self._idle:
+            return self._idle.pop()
+        session = UnloggedSession()
+        await session.open()
+        session.begin()
+        return session
+
+    def give_back(self, session: EmbeddedSession) -> None:
+        """Keeps a session for the next request, or stops it."""
+        if len(self._idle) < self._room and not session.has_failed:
+            self._idle.append(session)
+        else:
+            session.stop()
+
+    def close_soon(self) -> None:
+        """Stops the sessions, and each one that comes back later. Any thread may call this."""
+        self._room = 0
+        if self._idle:
+            background.post(self._stop_idle)
+
+    def _stop_idle(self) -> None:
+        while self._idle and self._pid == os.getpid():
+            self._idle.pop().stop()

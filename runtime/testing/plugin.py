@@ -17,7 +17,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--turnfold-record",
         choices=("none", "missing", "all"),
         default="none",
-        help="which tests that use recorded_session reach their provider and are recorded",
+        help="which tests that use recorded_session or recorded_run reach their provider",
     )
 
 
@@ -32,6 +32,12 @@ def simulated_provider() -> Iterator[Callable[..., "SimulatedProvider"]]:
             return serving.enter_context(SimulatedProvider(*arguments, **options))
 
         yield serve
+
+
+@pytest.fixture
+def recorded_run(recorded_session: "Recorder") -> Callable[..., Any]:
+    """Gives an `embed.run` that replays this test's recording. `--turnfold-record` makes one."""
+    return recorded_session.run
 
 
 @pytest.fixture

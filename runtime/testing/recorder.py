@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, closing
 from pathlib import Path
 from typing import Any
 
+from turnfold.embed.blocks import Block, run
 from turnfold.engine.errors import SessionNotFound, UsageError
 from turnfold.engine.history.items import Item
 from turnfold.opening import open_session
@@ -42,6 +43,16 @@ class Recorder:
             options |= {"transport": transport, "dialect": transport.dialect}
         return open_session(session_id, store=self._store, **options)
 
+    def run(self, run_id: str = "run", **options: Any) -> Block:
+        """Gives the block of `embed.run`, with its options. It is offline unless it is recorded."""
+        if options.keys() & {"store", "offline"}:
+            raise UsageError("recorded_run keeps the log itself: leave out store= and offline=")
+        if self.recording:
+            return run(run_id, store=self._store, **options)
+        if not (self.folder.exists() and run_id in JsonlStore(self.folder).sessions()):
+            raise self._missing(run_id)
+        return run(run_id, store=self.folder, offline=True, **options)
+
     def finish(self) -> None:
         """Saves what was recorded, or checks that all was replayed. Call it after a test passes."""
         for transport in self._transports.values():
@@ -62,8 +73,11 @@ class Recorder:
             log = read_log(self.folder, session)
             return replay_transport(log, normalize=normalize, patience=patience)
         except SessionNotFound:
-            mode = "all" if self.folder.exists() else "missing"
-            raise SessionNotFound(
-                f"session {session!r} has no recording in {self.folder}: "
-                f"run pytest with --turnfold-record={mode} to make one"
-            ) from None
+            raise self._missing(session) from None
+
+    def _missing(self, session: str) -> SessionNotFound:
+        mode = "all" if self.folder.exists() else "missing"
+        return SessionNotFound(
+            f"session {session!r} has no recording in {self.folder}: "
+            f"run pytest with --turnfold-record={mode} to make one"
+        )

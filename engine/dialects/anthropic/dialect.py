@@ -115,6 +115,9 @@ class Anthropic(Dialect):
                 block["toolset_name"] = call.toolset
         return items
 
+    def is_chained(self, request: Item) -> bool:
+        return isinstance(thread := request.get("thread"), dict) and "previous_message_id" in thread
+
     def wrote(self, request: Item) -> bool:
         return "system" in request
 

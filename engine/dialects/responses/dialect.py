@@ -71,7 +71,6 @@ class Responses(Dialect):
         "strict": Default("tools", r"\bstrict\b"),
         SHORT_ITEMS: Default("input", r"type of \W*item|item\[\W*content"),
     }
-    chaining_fields = ("previous_response_id", "conversation")
 
     essential = re.compile(r'"response\.(completed|incomplete|failed|done|output_item\.done)"')
     echoed_fields = ("instructions", "tools", "format")
@@ -137,6 +136,9 @@ class Responses(Dialect):
         if isinstance(given := request.get("input"), str):
             return [{"role": "user", "content": given}]
         return [] if given is None else super().history_in(request)
+
+    def is_chained(self, request: Item) -> bool:
+        return bool(request.get("previous_response_id") or request.get("conversation"))
 
     def wrote(self, request: Item) -> bool:
         return not isinstance(request.get("messages"), list)

@@ -7,22 +7,25 @@ from contextlib import suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import httpx2
 
 from turnfold.embed import background
 from turnfold.embed.exchanges import Exchange, Over, Post, Progress
 from turnfold.embed.http import wire
-from turnfold.embed.runs import Run
+from turnfold.embed.http.fallbacks import Fallbacks
 from turnfold.engine.close import Close
-from turnfold.engine.embedding import Request
 from turnfold.engine.events import Closed, Event, Received
 from turnfold.engine.inspection.answers import Answer
-from turnfold.transports.secrets.fields import restore
+from turnfold.transports import LinkClosed
+from turnfold.transports.endpoint.headers import sign_in
+from turnfold.transports.secrets.fields import Secret, restore
+from turnfold.transports.secrets.scrubber import Scrubber
 from turnfold.transports.sse import Splitter
 
 _NO_RETRY = (b"x-should-retry", b"false")
+_NO_SECRETS = Scrubber()
 
 _given_up: ContextVar[tuple[int, httpx2.RequestError] | None] = ContextVar(
     "turnfold_given_up", default=None
@@ -35,7 +38,7 @@ class Upstream(Protocol):
 
     wait: background.Wait
 
-    async def post(self, request: httpx2.Request) -> httpx2.Response: ...
+    async def post(self, request: httpx2.Request, **options: Any) -> httpx2.Response: ...
     async def read(self) -> bytes | None: ...
     async def close(self) -> None: ...
 
@@ -44,19 +47,23 @@ class Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     """Gets a response for the host, and is that response's body."""
 
     def __init__(
-        self, sent: httpx2.Request, request: Request, run: Run | None, upstream: Upstream
+        self,
+        sent: httpx2.Request,
+        exchange: Exchange,
+        upstream: Upstream,
+        secrets: tuple[Secret, ...],
+        fallbacks: Fallbacks,
     ) -> None:
-        self._sent, self._upstream, self._wait = sent, upstream, upstream.wait
-        request, self._secrets = wire.without_secrets(request)
-        self._scrubber = wire.scrubber_for(sent, self._secrets)
-        self._exchange = Exchange(request, run)
-        self._end = weakref.finalize(self, background.post, self._exchange.end)
+        self._sent, self._exchange = sent, exchange
+        self._upstream, self._wait = upstream, upstream.wait
+        self._secrets, self._fallbacks = secrets, fallbacks
+        self._end = weakref.finalize(self, background.post, exchange.end)
         self._start_attempt(0)
 
     def _start_attempt(self, attempt: int) -> None:
         self._attempt = attempt
         self._response: httpx2.Response | None = None
-        self._splitter = Splitter()
+        self._splitter, self._scrubber = Splitter(), _NO_SECRETS
         self._held: list[bytes] = []
         self._error: httpx2.RequestError | None = None
         self._has_head = self._is_drained = False
@@ -113,13 +120,16 @@ class Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
     async def _post(self, order: Post) -> Progress | Over:
         self._start_attempt(order.attempt)
-        request = self._sent
-        if order.text is not None:
-            request = wire.with_body(request, restore(order.text, self._secrets))
         try:
-            self._response = response = await self._upstream.post(request)
+            request, secrets = await self._request_for(order)
+        except LinkClosed as refused:  # a fallback's key could not be had
+            return await self._report(Closed(order.attempt, refused.close))
+        options = {"auth": None} if order.target else {}
+        try:
+            self._response = response = await self._upstream.post(request, **options)
         except httpx2.RequestError as error:
             return await self._lost(error)
+        self._scrubber = wire.scrubber_for(request, secrets)  # now that any `auth` has signed it
         if response.is_success:
             return "hold"
         with suppress(httpx2.RequestError):  # the status matters most
@@ -127,6 +137,17 @@ class Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
                 self._held.append(chunk)
         self._is_drained = True
         return await self._report(self._refusal("the request was refused"))
+
+    async def _request_for(self, order: Post) -> tuple[httpx2.Request, tuple[Secret, ...]]:
+        """Returns the request to post, and the secrets in its fields."""
+        if order.text is None:
+            return self._sent, self._secrets
+        if not order.target:
+            return wire.with_body(self._sent, restore(order.text, self._secrets)), self._secrets
+        endpoint = self._fallbacks.endpoints[order.target - 1]
+        secrets = (*self._secrets, *self._fallbacks.secrets[order.target - 1])
+        headers, _ = await self._wait(sign_in(endpoint))
+        return wire.elsewhere(self._sent, endpoint, headers, restore(order.text, secrets)), secrets
 
     async def _read(self) -> Progress | Over:
         """Reads until there is something to tell the engine, and returns what it makes of that."""
@@ -175,6 +196,7 @@ class Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         progress = await self._wait(self._exchange.report(self._attempt, *facts))
         if isinstance(progress, Over):
             self._over = progress
+            self._end.detach()
             if progress.failure and progress.failure.close and not progress.failure.status:
                 self._error = httpx2.RemoteProtocolError(str(progress.failure), request=self._sent)
         return progress

@@ -1,6 +1,7 @@
 """Turns the host's HTTP messages into what the engine knows, and a log's answer back into one."""
 
 import json
+import re
 import ssl
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,6 +18,7 @@ from turnfold.engine.events import Form, ResponseBegan
 from turnfold.engine.history.items import History
 from turnfold.engine.history.jsontext import dump, parse
 from turnfold.engine.settings import Settings
+from turnfold.transports import Endpoint
 from turnfold.transports.endpoint.address import parse_address
 from turnfold.transports.endpoint.keys import credentials_in
 from turnfold.transports.failures import MAX_BODY, describe
@@ -26,6 +28,7 @@ from turnfold.transports.secrets.scrubber import Scrubber
 
 # These describe the bytes as they travelled, and the host gets them decoded.
 _OF_THE_LINK = frozenset({"content-encoding", "content-length", "transfer-encoding"})
+_ABOUT_THE_BODY = re.compile(r"accept|\w+-(beta|version)")
 
 
 def read_request(sent: httpx2.Request, settings: Settings, within: str | None) -> Request | None:
@@ -81,6 +84,17 @@ def with_body(sent: httpx2.Request, text: str) -> httpx2.Request:
     return httpx2.Request(
         "POST", sent.url, headers=headers, content=text, extensions=sent.extensions
     )
+
+
+def elsewhere(
+    sent: httpx2.Request, endpoint: Endpoint, signed: dict[str, str], text: str
+) -> httpx2.Request:
+    """Returns a request to a fallback. Of the host's headers it has only those about the body."""
+    headers = httpx2.Headers(signed)
+    headers.update({k: v for k, v in sent.headers.items() if _ABOUT_THE_BODY.fullmatch(k)})
+    headers.update(endpoint.headers)
+    timeout = {name: value for name, value in sent.extensions.items() if name == "timeout"}
+    return httpx2.Request("POST", endpoint.url, headers=headers, content=text, extensions=timeout)
 
 
 def joined(frames: Iterable[str], form: Form) -> bytes:

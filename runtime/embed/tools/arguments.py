@@ -4,6 +4,7 @@ import inspect
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from contextvars import copy_context
 from functools import cached_property
 from typing import Any
 
@@ -37,7 +38,7 @@ class Parameters:
             return named
         fits = {offer: self._fit(offer.call.arguments, values) for offer in named or offers}
         fitting = filter(fits.__getitem__, fits)
-        return sorted(fitting, key=lambda offer: (offer.has_raised, -fits[offer]))
+        return sorted(fitting, key=lambda offer: (offer.has_raised, -fits[offer], -_kinship(offer)))
 
     def _fit(self, text: str, values: dict[str, Any]) -> int:
         """Returns 0 if a call's arguments contradict the values, and more the more they explain."""
@@ -77,6 +78,18 @@ class Parameters:
             return typing.get_type_hints(self._function, include_extras=True)
         except (NameError, TypeError):  # a name that only a type checker or a closure knows
             return {}
+
+
+def _kinship(offer: Offer) -> int:
+    """Rates how surely this code descends from the code that was given the call.
+
+    Agents that run side by side may make equal calls. A framework sets context variables for each
+    of its runs, so a tool shares more of them with its own agent's request than with another's.
+    """
+    here = copy_context()
+    return sum(
+        variable in here and here[variable] is value for variable, value in offer.asker.items()
+    )
 
 
 def _given(adapter: Any, value: object) -> object:

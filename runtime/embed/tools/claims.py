@@ -70,7 +70,8 @@ class Claim:
 
     def leave(self) -> None:
         """Has the outcome logged even if the host has stopped waiting. Any thread may call this."""
-        background.post(self._report)
+        if self._running or not self.began:
+            background.post(self._report)
 
     def _report(self) -> None:
         if self._running:

@@ -19,7 +19,7 @@ def is_harmless(call: ToolCall, fields: Item) -> bool:
     if call.kind != "function":
         return call.kind == APPROVAL
     if (tool := _definition(fields.get("tools"), call.name)) is None:
-        return not fields.get("prompt")  # a stored prompt can bring tools of its own
+        return False
     if call.name.startswith("transfer_to_"):  # which may as well be "transfer_to_savings"
         return bool(_AGENTS_HANDOFF.match(str(tool.get("description"))))
     return bool(_PYDANTIC_AI_OUTPUT.fullmatch(call.name)) or _is_output_class(tool, fields)

@@ -3,13 +3,16 @@
 import gzip
 import json
 import multiprocessing
+import ssl
 
 import anyio
 import httpx2
 import pytest
 
 from support.embedding import QUICK, ask
-from turnfold import UsageError, embed, replay
+from support.proxy import Proxy
+from support.tls import Authority
+from turnfold import Target, UsageError, embed, replay
 from turnfold.engine import events
 from turnfold.testing import (
     Call,
@@ -167,6 +170,23 @@ def test_a_result_for_a_call_that_the_server_holds_is_left_alone(client, store):
     assert store.sessions() == ["r"]
 
 
+@pytest.mark.parametrize("chain", [{"thread": {"previous_message_id": "m"}}, {"new_kind": "m"}])
+def test_results_alone_are_sent_as_they_are(chain):
+    results = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1"}]}
+    said, seen = {"type": "message", "id": "m", "content": [], "stop_reason": "end_turn"}, []
+    client = serving(lambda: httpx2.Response(200, json=said), seen)
+    assert client.post("/messages", json=body("anthropic", results, **chain)).json() == said
+    assert [json.loads(request.content)["messages"] for request in seen] == [[results]]
+
+
+def test_a_refusal_does_not_cost_a_thread_its_results(client):
+    results = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1"}]}
+    with SimulatedProvider(faults=[Error("invalid_value")]) as provider:
+        thread = {"type": "continue", "previous_message_id": "m"}
+        assert post(client, provider, "anthropic", results, thread=thread).status_code == 400
+    assert len(provider.requests) == 1
+
+
 def test_a_lost_parent_is_the_hosts_error(client):
     with SimulatedProvider() as provider:
         response = post(client, provider, "responses", HELLO, previous_response_id="resp_gone")
@@ -230,14 +250,79 @@ def test_a_forked_process_gets_a_loop_of_its_own(client):
     with SimulatedProvider() as provider:
         ask(provider, client, "Hi")
         child = multiprocessing.get_context("fork").Process(
-            target=lambda: ask(provider, embed.Client(), "Hi")
+            target=lambda: ask(provider, client, "Hi")
         )
         child.start()
         child.join()
     assert (child.exitcode, len(provider.requests)) == (0, 2)
 
 
-@pytest.mark.parametrize("options", [{"retry": 3}, {"hold": "yes"}])
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_fallback_takes_over_with_its_own_key_and_model(dialect, store):
+    with (
+        SimulatedProvider(rules=[Rule(Error("server_error"))]) as down,
+        SimulatedProvider(api_key="spare-key") as spare,
+    ):
+        target = Target(model="other", url=spare.url_for(dialect), api_key="spare-key", top_p=0.5)
+        ours = {"x-api-key": "the-hosts-key", "openai-organization": "the-hosts"}
+        client = embed.Client(retry=QUICK, fallbacks=[target], headers=ours, auth=("the", "hosts"))
+        for _ in range(2):
+            with embed.run("r", store=store, patience=0):
+                for seed in (1, 2):
+                    assert post(client, down, dialect, HELLO, temperature=seed / 2).is_success
+        for _ in range(2):
+            assert post(client, down, dialect, HELLO).is_success
+    assert (len(down.requests), len(spare.requests)) == (4, 4)  # each time, it then cooled down
+    request = spare.requests[1]
+    assert request.body == {
+        **down.requests[0].body,
+        "model": "other",
+        "top_p": 0.5,
+        "temperature": 1,
+    }
+    assert "hosts" not in str(dict(request.headers))
+    assert "spare-key" not in "".join(store.read("r"))
+
+
+def test_a_chain_stays_with_the_provider_that_holds_it():
+    with SimulatedProvider() as own, SimulatedProvider() as spare:
+        client = embed.Client(
+            retry=QUICK, fallbacks=[Target(model="m", url=spare.url_for("responses"))]
+        )
+        parent = post(client, own, "responses", HELLO).json()["id"]
+        own.inject(Error(), Error())
+        assert post(client, own, "responses", HELLO, previous_response_id=parent).is_success
+        with pytest.raises(UsageError, match="no fallback speaks the chat API"):
+            post(client, own, "chat", HELLO)
+    assert not spare.requests
+
+
+def test_one_session_carries_one_dialect_after_another(client, store):
+    with SimulatedProvider() as provider, embed.run("r", store=store):
+        for dialect in DIALECTS:
+            assert post(client, provider, dialect, HELLO).is_success
+    assert [request.history for request in provider.requests] == [[HELLO]] * 3
+
+
+def test_the_hosts_proxy_and_tls_settings_hold(tmp_path):
+    authority = Authority(tmp_path)
+    trusting = ssl.create_default_context(cafile=authority.ca)
+    with (
+        SimulatedProvider(faults=[Drop()], tls=authority.server_context()) as provider,
+        Proxy() as proxy,
+    ):
+        through = f"http://127.0.0.1:{proxy.port}"
+        with embed.Client(retry=QUICK, verify=trusting, proxy=through) as client:
+            assert post(client, provider, "chat", HELLO).is_success
+        assert len(proxy.requests) == 2
+        with pytest.raises(httpx2.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
+            post(embed.Client(retry=QUICK, proxy=through), provider, "chat", HELLO)
+        assert len(proxy.requests) == 3  # no retry cures that
+
+
+@pytest.mark.parametrize(
+    "options", [{"retry": 3}, {"hold": "yes"}, {"fallbacks": ["https://example.test"]}]
+)
 def test_bad_options_are_named(options):
     with pytest.raises(UsageError, match=next(iter(options))):
         embed.Client(**options)

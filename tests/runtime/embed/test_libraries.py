@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.embed.programs import KEY, PROGRAMS, Job
-from support.embedding import QUICK, Till, charging, needs
+from support.embedding import QUICK, Till, charging, in_threads, needs
 from turnfold import embed
 from turnfold.testing import (
     DeadPeer,
@@ -42,17 +42,20 @@ def program(request):
     return function
 
 
-def impatient(**options):
-    """The client's options. Frameworks set their own timeouts, so a hook shortens each one."""
+def impatient(schedule):
+    """The client's options, with a short timeout for each request that will meet silence."""
+    faults = iter(schedule)
 
-    def shorten(request):
-        request.extensions["timeout"] = {"read": 1.0}
-
-    class Done:
+    class Done:  # what both a blocking and an async client accept from a hook
         def __await__(self):
             return iter(())
 
-    return {"retry": QUICK, "event_hooks": {"request": [lambda r: shorten(r) or Done()]}, **options}
+    def shorten(request):
+        is_silent = isinstance(next(faults, None), Stall | DeadPeer)
+        request.extensions["timeout"] = {"read": 0.3 if is_silent else 60}
+        return Done()
+
+    return {"retry": QUICK, "event_hooks": {"request": [shorten]}}
 
 
 @streamed_or_not
@@ -63,7 +66,9 @@ def test_faults_before_any_text_and_in_calls_are_never_seen(program, stream):
     steps = len(faults)
     schedule = [each for fault in faults for each in (fault, None)]
     with SimulatedProvider(charging(steps), faults=schedule) as provider:
-        said = program(Job(provider.base_url, [till.charge], stream=stream, client=impatient()))
+        said = program(
+            Job(provider.base_url, [till.charge], stream=stream, client=impatient(schedule))
+        )
     assert till.charged == list(range(1, steps + 1))
     assert sorted(said.split()) == sorted(f"receipt-{n}" for n in till.charged)
     assert len(provider.requests) == 2 * steps + 1
@@ -87,7 +92,7 @@ def test_a_fault_after_text_is_a_fault_unless_all_is_held(program, fault):
     ("fault", "requests", "error"),
     [
         (Error("server_error"), 3, "InternalServerError"),
-        (Error("insufficient_quota"), 1, "RateLimitError"),
+        (Error("context_length_exceeded"), 1, "BadRequestError"),
         (Error("invalid_api_key"), 1, "AuthenticationError"),
         (Drop(), 3, "APIConnectionError"),
     ],
@@ -116,3 +121,18 @@ def test_a_second_run_repeats_no_request_and_no_effect(program, stream, tmp_path
     assert KEY not in log.read_text()
     shown = turnfold("show", "runs", "order").output
     assert shown.count("returned") == 9
+
+
+def test_agents_side_by_side_keep_their_own_results_of_equal_calls(program, store):
+    till = Till()
+
+    def branch(prompt):
+        return prompt, program(Job(provider.base_url, [till.charge], prompt))
+
+    said = []
+    with SimulatedProvider(charging(2), pace=0.001) as provider:
+        for _ in range(2):
+            with embed.run("r", store=store):
+                said.append(dict(in_threads(branch, "abc")))
+    assert said[0] == said[1]
+    assert (len(till.charged), len(provider.requests)) == (6, 9)

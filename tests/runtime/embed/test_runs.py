@@ -10,10 +10,19 @@ import httpx2
 import pytest
 
 from support.embedding import Crash, Till, agent, ask, charging, in_threads
-from turnfold import SessionBusy, SessionClosed, SessionNotFound, UsageError, embed, open_session
+from turnfold import (
+    SessionBusy,
+    SessionClosed,
+    SessionNotFound,
+    StoreError,
+    UsageError,
+    embed,
+    open_session,
+)
 from turnfold.engine.pairing import UNKNOWN_OUTCOME
 from turnfold.replay import ReplayMismatch
 from turnfold.stores import MemoryStore
+from turnfold.stores.writer import CheckedWriter
 from turnfold.testing import Call, Error, Rule, Say, SimulatedProvider
 
 
@@ -192,6 +201,82 @@ def test_equal_calls_may_swap_their_results_and_their_order(client, store):
             with embed.run("r", store=store, patience=0):
                 agent(provider, client, till.charge, each=each)
     assert (len(till.charged), len(provider.requests)) == (6, 3)
+
+
+def test_agents_that_make_equal_calls_each_get_their_own_result(client, store):
+    till, both_asked = Till(), threading.Barrier(2)
+
+    def branch(prompt):
+        [call] = ask(provider, client, prompt)["tool_calls"]
+        both_asked.wait()
+        if prompt == late:
+            assert charged.wait(30)
+        receipt = till.charge(1)
+        charged.set()
+        return call["id"], receipt
+
+    receipts = []
+    with SimulatedProvider(charging(1)) as provider:
+        for late in "ab":  # noqa: B007
+            charged = threading.Event()
+            with embed.run("r", store=store):
+                receipts.append(dict(in_threads(branch, "ab")))
+    assert (receipts[0], till.charged) == (receipts[1], [1, 1])
+
+
+def test_a_tool_that_the_host_timed_out_does_not_stop_a_second_run(client, store):
+    ran = []
+
+    @embed.once
+    async def hang(scope):
+        ran.append(1)
+        scope.cancel()
+        await anyio.sleep_forever()
+
+    async def impatiently():
+        with anyio.CancelScope() as scope:
+            return await hang(scope)
+        return "Timed out"
+
+    def tool():
+        return anyio.run(impatiently)
+
+    tool.__name__ = "hang"
+    with SimulatedProvider() as provider:
+        for _ in range(2):
+            with embed.run("r", store=store, patience=0):
+                assert "Timed out" in agent(provider, client, tool)
+    assert (len(ran), len(provider.requests)) == (1, 2)
+
+
+def test_a_store_that_fails_stops_the_run_before_the_effect(client, store, monkeypatch):
+    till, append = Till(), CheckedWriter.append
+
+    def failing(writer, first, records, *, sync):
+        if any("ToolStarted" in record for record in records):
+            raise StoreError("the disk is full")
+        append(writer, first, records, sync=sync)
+
+    monkeypatch.setattr(CheckedWriter, "append", failing)
+    with SimulatedProvider(charging(1)) as provider:  # noqa: SIM117
+        with pytest.raises(StoreError, match="full"), embed.run("r", store=store):
+            with suppress(StoreError):
+                agent(provider, client, till.charge)
+    assert till.charged == []
+
+
+def test_a_side_session_of_a_deleted_run_is_not_taken_for_the_new_ones(client, store):
+    till = Till()
+    with SimulatedProvider(charging(1)) as provider:
+
+        def program():
+            with embed.run("r", store=store):
+                ask(provider, client, "One"), ask(provider, client, "Two"), till.charge(1)
+
+        program()
+        store.delete("r")
+        with pytest.raises(UsageError, match=r"'r\.side-1' is left from another run"):
+            program()
 
 
 @pytest.mark.parametrize("window", [None, 6])
