@@ -14,7 +14,7 @@ from turnfold.engine.errors import UsageError
 from turnfold.engine.history.jsontext import dump
 from turnfold.engine.inspection.timeline import Entry, Kind, timeline
 from turnfold.replay.reading import read_log
-from turnfold.replay.report import to_html
+from turnfold.replay.report import html_pieces
 
 _COLOURS: dict[Kind, str] = {
     "user": "blue",
@@ -27,6 +27,8 @@ _COLOURS: dict[Kind, str] = {
     "discard": "red",
     "placeholder": "yellow",
     "repair": "yellow",
+    "compaction": "yellow",
+    "provider": "yellow",
 }
 _MARGIN = " " * 27
 _MAX_LINES, _MAX_CHARACTERS = 8, 600
@@ -59,8 +61,7 @@ def show_command(
     log = read_log(store, session, until=at, follow=follow)
     if html:
         with progress("reading events", log) as events:
-            page = to_html(events, session)
-        write_out(page, output)
+            write_out(html_pieces(events, session, full=full), output)
         return
     with suppress(KeyboardInterrupt) if follow else nullcontext():
         if as_json:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -58,12 +59,23 @@ def local_time(at: float) -> str:
         return str(at)
 
 
-def write_out(text: str, output: Path | None) -> None:
-    """Prints `text`, or saves it in `output`, which must not exist yet."""
+def write_out(text: str | Iterator[str], output: Path | None) -> None:
+    """Prints a text or its pieces, or saves it in `output`, which must not exist yet.
+
+    If the pieces end in an error, no file is left.
+    """
+    pieces = chain([text] if isinstance(text, str) else text, "\n")
     if output is None:
-        return click.echo(text)
+        for piece in pieces:
+            click.echo(piece, nl=False)
+        return
     try:
-        with output.open("x", encoding="utf-8") as file:
-            print(text, file=file)
+        file = output.open("x", encoding="utf-8")
+        try:
+            with file:
+                file.writelines(pieces)
+        except BaseException:
+            output.unlink()
+            raise
     except OSError as error:
         raise UsageError(f"cannot write {output}: {error.strerror}. Name another file") from None
