@@ -96,13 +96,17 @@ async def fold_log(this: Round, turns: int, singly: bool) -> None:
 
 
 async def parse_log(this: Round, turns: int) -> None:
-    """The floor of `fold_log`: read the records, and parse each one and the frame in it."""
+    """The floor of `fold_log`: read the records, and parse each one and the frame in it.
+
+    The floors skip the few frames that are kept in pieces around an echo.
+    """
     with closing(JsonlStore(await written(this, turns, singly=True))) as store, this.timed():
         count = 0
         for record in store.read("bench"):
             count += 1
             for frame in json.loads(record).get("frames", ()):
-                json.loads(frame)
+                if isinstance(frame, str):
+                    json.loads(frame)
         this.stop(count)
 
 
@@ -114,9 +118,9 @@ async def structure_log(this: Round, turns: int) -> None:
     with closing(JsonlStore(await written(this, turns, singly=True))) as store, this.timed():
         for record in filter(is_whole, store.read("bench")):
             data = parse(record)[0]
+            if "frames" in data:
+                data["frames"] = [f for f in data["frames"] if isinstance(f, str) and parse(f)]
             event = hooks[data["type"]](data, None)
-            for frame in data.get("frames", ()):
-                parse(frame)
             state = State(event.seq, event.at, *parts)
         this.stop(state.seq)
 
