@@ -12,6 +12,9 @@ from turnfold.options import Setup
 from turnfold.transports import Endpoint, Transport
 from turnfold.transports.endpoint import ApiKey
 
+NO_KEY = {"api_key": "unused", "allow_insecure_key": True}
+"""The options for an endpoint that a replay describes, and never dials."""
+
 
 class Target:
     """A model at an endpoint. It shares no key, header or request field with any other.
@@ -81,8 +84,8 @@ def with_fallbacks(
         options = dict(target.options)
         http_fallback = options.pop("http_fallback", True)
         endpoint_options = {name: options.pop(name) for name in ENDPOINT_OPTIONS & options.keys()}
-        if replays:  # which needs no key
-            endpoint_options |= {"api_key": "unused", "allow_insecure_key": True}
+        if replays:
+            endpoint_options |= NO_KEY
         settings, way = reach(
             Settings(), target.url, target.transport, endpoint_options, http_fallback=http_fallback
         )

@@ -125,10 +125,10 @@ class _Link:
         return frames
 
 
-def diff(recorded: Item, sent: Item) -> str:
+def diff(recorded: Item, sent: Item, label: str = "sent") -> str:
     """Returns the lines in which two requests differ."""
     old, new = _lines(recorded), _lines(sent)
-    lines = difflib.unified_diff(old, new, "recorded", "sent", lineterm="")
+    lines = difflib.unified_diff(old, new, "recorded", label, lineterm="")
     shown = list(islice(lines, _MOST_LINES))
     return "\n".join([*shown, *(["..."] if next(lines, None) else [])])
 

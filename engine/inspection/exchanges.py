@@ -21,6 +21,7 @@ from turnfold.engine.inspection.moments import Moment, moments
 from turnfold.engine.policy import requests, waivers
 from turnfold.engine.policy.remedies import remedy_for
 from turnfold.engine.results import Failure
+from turnfold.engine.state import State
 
 _OF_THE_LINK = ("type", "stream", "previous_response_id")
 
@@ -60,10 +61,7 @@ class Exchange:
             return comparable(self.sending.sent(), None)
         if not isinstance(event, events.RequestSent):
             return None
-        fields_of = requests.summary_fields if event.summary else requests.request_fields
-        fields = fields_of(state, state.settings.route)
-        whole = evolve(event, start=0, parent=None)
-        return comparable(requests.request_text(state, fields, whole), None)
+        return whole_request(state, event)
 
     def as_recorded(self, actual: Item, expected: Item) -> Item:
         """Returns a request with its history as the recording's revision would have had it."""
@@ -90,6 +88,14 @@ class Exchange:
                 ):
                     items[position] = recorded
         return actual | {name: items}
+
+
+def whole_request(state: State, event: events.RequestSent) -> Item:
+    """Returns a request with all its history and today's default fields, as `comparable` does."""
+    fields_of = requests.summary_fields if event.summary else requests.request_fields
+    fields = fields_of(state, state.settings.route)
+    whole = evolve(event, start=0, parent=None)
+    return comparable(requests.request_text(state, fields, whole), None)
 
 
 def comparable(request: str, chained: Moment | None) -> Item:

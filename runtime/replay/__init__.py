@@ -16,6 +16,7 @@ from turnfold.replay.reading import (
     state_at,
 )
 from turnfold.replay.report import to_html
+from turnfold.replay.rerun import rerun
 from turnfold.replay.writing import export, fork, import_transcript
 from turnfold.transports.replay import ReplayMismatch, ReplayTransport
 
@@ -35,6 +36,7 @@ __all__ = [
     "read_log",
     "replay_transport",
     "request_at",
+    "rerun",
     "state_at",
     "timeline",
     "to_html",
