@@ -52,6 +52,7 @@ def test_the_readme_lists_every_page():
         ".blocking",
         ".embed",
         ".engine",
+        ".frontends",
         ".properties",
         ".replay",
         ".stores",

@@ -25,13 +25,6 @@ OUTPUTS = {
         "It is 5.",
         "the log folds to the same state: True",
     ],
-    "fastapi_service.py": [
-        "service: charged order 17",
-        'client: {"tool": "charge"}',
-        'client: {"text": "Order"}',
-        "the service was killed",
-        'client: {"status":"idle","text":"Order 17 is paid."}',
-    ],
     "own_store.py": ["You said: one (2 items)", "You said: two (4 items)", "['notes']"],
     "own_transport.py": ["dialling", "dialling", "Hello, at the second attempt."],
 }

@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import pytest
 from attrs import evolve
 
+from support.browser import BROWSER, QUIET, needs_browser
 from support.scenes import SCENES, converse, dropped, record, save
 from support.windows import Worker
 from turnfold import Image, Price, Target
@@ -21,10 +21,7 @@ from turnfold.replay.report import html_pieces
 from turnfold.replay.report.pictures import ROOM
 from turnfold.testing import Answer, Call, Error, Rule, Say, SimulatedProvider
 
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-needs_browser = pytest.mark.skipif(not BROWSER, reason="no chromium on PATH")
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
---disable-component-update --disable-sync --enable-logging=stderr --dump-dom""".split()  # noqa: SIM905
+FLAGS = ["--headless", *QUIET, "--enable-logging=stderr", "--dump-dom"]
 MARKUP = '</script><!--<script><img src=x onerror="document.title=1"> $data &amp; <b>bold</b>'
 
 
