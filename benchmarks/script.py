@@ -23,6 +23,8 @@ class Script(NamedTuple):
     crowd: int = 0
     """If set, wait for this many requests, then send each its deltas at `rate` a second."""
     rate: int = 50
+    down: int = 0
+    """If set, each request over HTTP is told that the quota is used up."""
 
     def url(self, scheme: str, port: int, route: str = "") -> str:
         """The base URL that selects this script, with `route` after it."""

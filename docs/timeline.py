@@ -55,7 +55,7 @@ def main() -> None:
         page.write_text(replay.to_html(log, "order-1017"), "utf-8")
         flags = ["--headless", "--disable-background-networking", "--hide-scrollbars"]
         flags += [
-            "--window-size=1360,1340",
+            "--window-size=1360,1310",
             "--disable-lcd-text",
             f"--user-data-dir={folder}/profile",
         ]

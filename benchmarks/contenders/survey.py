@@ -10,7 +10,7 @@ from shutil import copytree
 
 import anyio
 
-from benchmarks import histories
+from benchmarks import format1, histories
 from benchmarks.contenders import our_logs, ours, repairs
 from benchmarks.databases import new_database
 from benchmarks.rounds import Round, expect
@@ -21,7 +21,7 @@ from turnfold.engine.settings import DialectName
 DELTAS, CALLS, TURNS, MESSAGES = 2_000, 20, 25, 1_000
 
 
-def _both_sizes(this: Round) -> Iterator[tuple[int, Round]]:
+def both_sizes(this: Round) -> Iterator[tuple[int, Round]]:
     """A round for each scale. `this` gets their figures once both have run."""
     usual, large = (Round(this.port, this.folder / name, this.shared) for name in "ab")
     for scale, part in ((1, usual), (10, large)):
@@ -39,7 +39,7 @@ def _totals(part: Round, units: int) -> None:
 
 async def session(this: Round, work: str, store: str = "JSONL", **route: str) -> None:
     """A burst, a tool loop or a reopening, with this store and over this route."""
-    for scale, part in _both_sizes(this):
+    for scale, part in both_sizes(this):
         with ExitStack() as stack:
             places = {"memory": None, "JSONL": part.folder, "SQLite": part.folder / "log.db"}
             place = (
@@ -58,7 +58,7 @@ async def session(this: Round, work: str, store: str = "JSONL", **route: str) ->
 
 def blocking_session(this: Round, work: str) -> None:
     """A burst or a tool loop through `turnfold.blocking`."""
-    for scale, part in _both_sizes(this):
+    for scale, part in both_sizes(this):
         script = Script(deltas=DELTAS * scale) if work == "burst" else Script(CALLS * scale)
         options = ours.settings(part, script)
         with part.timed(), blocking.open_session("bench", **options) as opened:
@@ -72,19 +72,21 @@ def blocking_session(this: Round, work: str) -> None:
 
 def repair(this: Round, dialect: DialectName) -> None:
     """Repair a broken history in memory."""
-    for scale, part in _both_sizes(this):
+    for scale, part in both_sizes(this):
         repairs.ours(part, dialect, MESSAGES * scale, broken=True)
 
 
 async def command(this: Round, line: str, prints: str, status: int = 0) -> None:
     """Run the command line in a new interpreter. What it prints must hold `prints`."""
-    for scale, part in _both_sizes(this):
+    for scale, part in both_sizes(this):
         file = part.folder / "transcript.json"
         file.write_text(json.dumps(histories.build("chat", MESSAGES * scale, broken=True)))
         store = part.folder / "store"
         if "STORE" in line:
             copytree(await our_logs.written(part, TURNS * scale), store)
-        names = {"FILE": file, "STORE": store, "NEW": part.folder / "new"}
+        elif "OLD" in line:
+            format1.write(store, TURNS * scale)
+        names = {"OLD": store, "FILE": file, "STORE": store, "NEW": part.folder / "new"}
         arguments = [str(names.get(word, word)) for word in line.split()]
         wall, cpu = time.perf_counter(), _cpu_of_children()
         done = await anyio.run_process([sys.executable, "-m", "turnfold", *arguments], check=False)

@@ -10,20 +10,23 @@ from benchmarks.server.responses import Event, argument_pieces, call_id, compact
 @lru_cache(maxsize=1024)
 def answer(script: Script, cue: int, route: str, streamed: bool) -> bytes:
     """A whole HTTP response. The Messages route can only stream."""
+    if script.down:
+        error = {"error": {"code": "insufficient_quota", "message": "The quota is used up."}}
+        return _response("application/json", compact(error), "429 Too Many Requests")
     if not streamed and route == "completions":
-        return _ok("application/json", compact(_completion(script, cue)))
+        return _response("application/json", compact(_completion(script, cue)))
     if not streamed:
-        return _ok("application/json", compact(responses.events(script, cue)[-1]["response"]))
+        return _response("application/json", compact(responses.events(script, cue)[-1]["response"]))
     if route == "completions":
         lines = [b"data: " + compact(chunk) for chunk in _chat(script, cue)] + [b"data: [DONE]"]
     else:
         events = _messages(script, cue) if route == "messages" else responses.events(script, cue)
         lines = [b"event: %s\ndata: %s" % (e["type"].encode(), compact(e)) for e in events]
-    return _ok("text/event-stream", b"\n\n".join([*lines, b""]))
+    return _response("text/event-stream", b"\n\n".join([*lines, b""]))
 
 
-def _ok(kind: str, body: bytes) -> bytes:
-    head = f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n"
+def _response(kind: str, body: bytes, status: str = "200 OK") -> bytes:
+    head = f"HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n"
     return head.encode() + body
 
 
