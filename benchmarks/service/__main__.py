@@ -31,7 +31,7 @@ async def measure(part: str, place: str, port: int, *, small: bool) -> None:
             print(f"{size} sessions, in ms: {await scale.costs(place, 1 if small else 10)}")
     else:
         contender = throughput.ours if part == "turns" else throughput.dbos
-        print(f"{part}: {await contender(place, port, 100 if small else 2000):.0f} turns a second")
+        print(f"turns a second: {await contender(place, port, 100 if small else 2000)}")
 
 
 def main() -> None:

@@ -75,10 +75,9 @@ class Journal:
         self._count_unwritten(len(record))
         return record
 
-    @property
-    def stored(self) -> int:
-        """How many records have been appended."""
-        return self._cursor.records
+    def record_number(self, seq: int) -> int:
+        """Returns the number of the record of an event that this writer logs."""
+        return seq - self._pruned
 
     def is_behind(self) -> bool:
         """Says whether the stores are so far behind that reading from the network should wait."""
@@ -115,6 +114,7 @@ class Journal:
             state, log = read_from(self._writer.load_snapshot(), self._session, self._writer.read)
             self._cursor = log.cursor
             state = fold(map(self._cursor.decode, self._counted(log.records)), state)
+            self._pruned = state.seq - self._cursor.records
         except BaseException:
             self._release()
             raise

@@ -142,9 +142,10 @@ class SessionDriver(Driver[State]):
     def unwritten(self) -> tuple[int, list[str]] | None:
         """Returns the next record's number and the records from there, if nothing awaits them."""
         is_writing = self._last_stored + len(self._unwritten) != self.state.seq
-        if is_writing or self._outbox or self._failure or not self._unwritten:
+        if is_writing or self._outbox or self._failure or self._stopping or not self._unwritten:
             return None
-        return self._journal.stored + 1, [record for record, _ in self._unwritten]
+        first = self._journal.record_number(self._last_stored + 1)
+        return first, [record for record, _ in self._unwritten]
 
     def cancel_unless_awaited(self) -> None:
         """Cancels the turn or warm-up, unless a caller is still waiting for a reply."""

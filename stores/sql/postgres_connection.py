@@ -72,6 +72,8 @@ SET tcp_user_timeout = 30000;
 SET idle_session_timeout = 0;
 SET enable_seqscan = off;
 SET enable_sort = off;
+SET enable_hashjoin = off;
+SET enable_mergejoin = off;
 SET jit = off;
 SET default_transaction_isolation = 'read committed';
 SELECT set_config('synchronous_commit', 'on', false)

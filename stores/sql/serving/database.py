@@ -16,6 +16,10 @@ class Database(Protocol):
     """The database's time, in seconds since the epoch."""
     skip_locked: str
     """Makes a query pass over the rows that another transaction is changing."""
+    among: str
+    """Compares a key with the keys of the query `{}`, by looking each of them up."""
+    look_up: str
+    """Joins the index's row for the key `{}` as `i`, by that key, whatever the statistics say."""
     concatenate: str
     """The function that joins a column's texts."""
     tails: str

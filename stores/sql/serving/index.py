@@ -58,11 +58,12 @@ class SqlIndex:
         values["below_at"], values["below_key"] = wanted.below or (None, None)
         # The first name of the metadata leads the search, since its own rows are in order.
         order = "m0" if digests else "i"
-        source = "turnfold_metadata m0 CROSS JOIN " * bool(digests) + "turnfold_index i"
+        by_metadata = f"turnfold_metadata m0 {self._database.look_up.format('m0.key')}"
+        source = by_metadata if digests else "turnfold_index i"
         conditions = [sql for name, sql in _CONDITIONS.items() if values[name] is not None]
-        conditions += ["m0.digest = :m0 AND m0.key = i.key"] * bool(digests)
+        conditions += ["m0.digest = :m0"] * bool(digests)
         conditions += [
-            f"EXISTS (SELECT 1 FROM turnfold_metadata WHERE key = i.key AND digest = :{name})"
+            f":{name} IN (SELECT digest FROM turnfold_metadata WHERE key = i.key)"
             for name in list(digests)[1:]
         ]
         query = f"""SELECT i.name, summary, status, i.active_at, reason, (
@@ -91,15 +92,15 @@ class SqlIndex:
 
     def refresh(self, session: str | None = None) -> None:
         """Brings up to date the rows of logs that were written without the index."""
-        query = f"""SELECT key, name, changes FROM turnfold_index
-            WHERE stale = 1 AND key > :after {"AND key = :key" if session else ""}
-            ORDER BY key LIMIT {_BATCH}"""
-        after, key = "", session and key_of(session)
-        while stale := self._database.read(query, after=after, key=key):
-            for rows in (stale[:1], stale[1:]):  # One first, in case the store is read-only.
-                if rows:
-                    self._database.write([s for row in rows for s in self._refreshing(*row)])
-            after = stale[-1][0]
+        query = "SELECT key, name, changes FROM turnfold_index WHERE stale = 1"
+        query += " AND key = :key" if session else ""
+        # In one order, so that two processes that refresh at once cannot deadlock.
+        stale = sorted(self._database.read(query, key=session and key_of(session)))
+        size = 1  # at first, in case the store is read-only
+        while rows := stale[-size:]:
+            self._database.write([sql for row in rows for sql in self._refreshing(*row)])
+            del stale[-size:]
+            size = _BATCH
 
     def label(self, session: str, metadata: Mapping[str, Any]) -> bool:
         """Sets these names of a session's metadata. Says whether there is such a session."""

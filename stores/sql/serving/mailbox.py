@@ -148,7 +148,7 @@ class SqlMailbox:
         """Returns for each session some of its records, from the one with the given number on."""
         query = f"""SELECT t.*, 0, 0, 0, 0 FROM ({self._database.tails}) AS t UNION ALL
             SELECT place, 0, reason, posted, applied, due, watched
-            FROM ({self._database.wanted}) AS w CROSS JOIN turnfold_index i WHERE i.key = w.key"""
+            FROM ({self._database.wanted}) AS w {self._database.look_up.format("w.key")}"""
         asked = dump([(key_of(session), first) for session, first in wanted])
         records: list[list[str]] = [[] for _ in wanted]
         rows: list[tuple[Any, ...]] = [()] * len(wanted)
@@ -161,14 +161,12 @@ class SqlMailbox:
         return [Tail(r, len(r) == _TAIL, *row) for r, row in zip(records, rows, strict=True)]
 
     def _claim(self, condition: str, room: str) -> str:
-        return f"""UPDATE turnfold_index SET owner = :worker, attempts = attempts + 1 WHERE key IN (
-            WITH chosen AS MATERIALIZED (
-                SELECT key FROM turnfold_index
-                WHERE {WAITING} AND {condition} AND queued_at <= (SELECT {self._database.now})
-                ORDER BY queued_at
-                LIMIT (SELECT CASE WHEN {room} > 0 THEN {room} ELSE 0 END {_BUSY})
-                {self._database.skip_locked})
-            SELECT key FROM chosen)"""
+        chosen = f"""SELECT key FROM turnfold_index
+            WHERE {WAITING} AND {condition} AND queued_at <= (SELECT {self._database.now})
+            ORDER BY queued_at LIMIT (SELECT CASE WHEN {room} > 0 THEN {room} ELSE 0 END {_BUSY})
+            {self._database.skip_locked}"""
+        return f"""UPDATE turnfold_index SET owner = :worker, attempts = attempts + 1
+            WHERE key {self._database.among.format(chosen)}"""
 
     def _releasing(self, worker: int, release: Release) -> Statement:
         # A worker that was taken for dead, as after a database restart, clears the session's name.

@@ -34,6 +34,8 @@ class PostgresDatabase:
 
     now = "date_part('epoch', clock_timestamp())"
     skip_locked = "FOR UPDATE SKIP LOCKED"
+    among = "= ANY(ARRAY({}))"
+    look_up = "CROSS JOIN LATERAL (SELECT * FROM turnfold_index WHERE key = {} OFFSET 0) AS i"
     concatenate = "string_agg"
     wanted = _WANTED
     tails = f"""SELECT place, seq, record FROM ({_WANTED}) AS w, LATERAL (

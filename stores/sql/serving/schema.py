@@ -52,6 +52,9 @@ _TAKE_MAIL = """DELETE FROM turnfold_mailbox
     WHERE key = new.key AND number <= new.applied AND refusal IS NULL"""
 
 
+_CHANGED = "id = ANY(ARRAY(SELECT DISTINCT session FROM changed))"
+
+
 def _outdate(sessions: str, condition: str) -> str:
     return f"""INSERT INTO turnfold_index (key, name, stale)
         SELECT key, name, 1 FROM {sessions} WHERE {condition}
@@ -89,7 +92,7 @@ POSTGRES = (
     "LOCK turnfold_sessions, turnfold_records IN SHARE ROW EXCLUSIVE MODE",
     *(statement.format(key='text COLLATE "C"', clustered="") for statement in _TABLES),
     _outdate("turnfold_sessions", "true"),
-    _function("outdate", _outdate("turnfold_sessions", "id IN (SELECT session FROM changed)")),
+    _function("outdate", _outdate("turnfold_sessions", _CHANGED)),
     _function("forget", _outdate("changed", "true")),
     _function("move_metadata", _MOVE_METADATA),
     _function("take_mail", _TAKE_MAIL),

@@ -22,6 +22,8 @@ class SqliteDatabase:
 
     now = ":now"  # All its processes have one clock.
     skip_locked = ""
+    among = "IN ({})"
+    look_up = "CROSS JOIN turnfold_index i ON i.key = {}"
     concatenate = "group_concat"
     wanted = _WANTED
     tails = f"""SELECT place, r.id & 0xFFFFFFFF, record

@@ -1,5 +1,7 @@
 """Watchers, and the cursors that they go on from."""
 
+import time
+
 import anyio
 import pytest
 
@@ -142,6 +144,28 @@ async def test_a_watcher_that_does_not_read_holds_up_nobody_and_misses_nothing(p
         with anyio.move_on_after(0.05):
             await anext(updates)
             pytest.fail("there is nothing more")
+
+
+@one_loop
+async def test_deltas_that_are_relayed_while_a_session_closes_are_stored_once(place):
+    store = open_store(place)
+    open_writer = store.open
+
+    def open_slow_to_close(session):
+        writer = open_writer(session)
+        close = writer.close
+        writer.close = lambda: (time.sleep(0.05), close())
+        return writer
+
+    store.open = open_slow_to_close
+    await write(place, [Say("Pruned.", deltas=7)], "First", pace=0.001)
+    replay.prune(place)
+    async with open_service(store, options(SimulatedProvider(faults=[Hold()]))) as service:
+        await service.submit("s", "Go")
+        async with service.watch("s") as updates:
+            await Screen().until(updates, TextDelta)
+    store.close()
+    assert not replay.verify(replay.read_log(place, "s"))
 
 
 @one_loop
