@@ -19,6 +19,14 @@ OUTPUTS = {
         "completed: Order 17 is refunded.",
     ],
     "blocking_script.py": ["Hello.", "add returned 5", "the answer broke off", "It is 5."],
+    "coding_agent.py": [
+        r"""Allow write '{"path":"hello.py","text":"print(\'Hello\')\\n"}'? [y/N]:""",
+        "run 1 ended with -9",
+        "Fixed and noted.",
+        "run 2 ended with 0",
+        r"CHANGES: 'Fixed a typo.\nIt was in hello.py.\n'",
+        r'''hello.py: "print('Hello')\n"''',
+    ],
     "driverless.py": [
         "add returned 5",
         "the socket dropped",
