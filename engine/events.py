@@ -461,6 +461,8 @@ class ResponseAccepted(Conclusion):
     """Whether the model refused with no output. With `reply_due`, a search for the cause begins."""
     carried: Item | None = None
     """Fields that the provider wants back in later requests, such as the id of its container."""
+    sealed: Edit = ()
+    """What that summary stands for. Spans count the earlier such items, and then the history."""
 
 
 @frozen
@@ -489,6 +491,8 @@ class AttemptFailed(Conclusion):
     """Who takes over, numbered as in `Dialing`."""
     back_at: float = 0.0
     """When the session's own provider is due to be tried again."""
+    usage: Usage | None = None
+    """What a response used that was whole, but of no use."""
 
 
 @frozen

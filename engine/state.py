@@ -121,6 +121,8 @@ class Conversation:
     foreign: Origin | None = None
     """Set while the history is still written for another provider than the settings name."""
     original: Original | None = None
+    sealed: History = Factory(History)
+    """What the server's own summary, at the start of the history, stands for."""
 
     @property
     def steered(self) -> bool:
@@ -278,7 +280,12 @@ class State:
         """The history as typed messages, which read alike in every dialect. Built on each use."""
         from turnfold.engine.dialects import dialect_named  # dialects are a layer above
 
-        return dialect_named(self.settings.dialect).to_messages(self.history)
+        return dialect_named(self.history_dialect).to_messages(self.history)
+
+    @property
+    def history_dialect(self) -> DialectName:
+        """The history's dialect. It is that of the settings, unless a translation is due."""
+        return self.conversation.foreign[0] if self.conversation.foreign else self.settings.dialect
 
     @property
     def usage(self) -> Usage:

@@ -174,6 +174,9 @@ class _Turn:
             span.set_attribute("turnfold.probe", "accepted" if event.accepted else "refused")
             span.set_attributes(_tokens(state.usage, before.usage))
             self._end(span)
+        elif isinstance(event, events.Summarised):
+            span.set_attributes({"turnfold.summary": True, **_tokens(state.usage, before.usage)})
+            self._end(span)
         elif failure is not before.connection.last_failure:
             self._end(span, failure)
         elif not state.connection.live or (before.draft and not state.draft):

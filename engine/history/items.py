@@ -1,6 +1,7 @@
 """The items that the model sees."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, overload
 
@@ -11,6 +12,23 @@ from turnfold.engine.history.rope import Rope
 
 Item: TypeAlias = dict[str, Any]
 """One message or item of a history, in its provider's own form."""
+
+
+_BLOB = re.compile(r'(?:"(?:data|file_data|encrypted_content|signature)":"|;base64,)([^"]*)')
+_BLOB_WEIGHT = 6000
+
+
+def weight_of(texts: Iterable[str]) -> int:
+    """Returns the length of JSON texts, in which no picture, file or sealed thought counts as more
+    than 6,000 characters. The length of their base64 says little of what a model makes of them.
+    """
+    weight = 0
+    for text in texts:
+        weight += len(text)
+        if len(text) > _BLOB_WEIGHT:
+            lengths = (blob.end() - blob.start(1) for blob in _BLOB.finditer(text))
+            weight -= sum(max(length - _BLOB_WEIGHT, 0) for length in lengths)
+    return weight
 
 
 @frozen(repr=False)
@@ -24,6 +42,8 @@ class History(Sequence[Item]):
     texts: Rope = Factory(Rope)
     size: int = 0
     """The length of all the texts together."""
+    weight: int = 0
+    """The same by `weight_of`."""
 
     def plus(self, items: Iterable[Item]) -> "History":
         """Returns this history with `items` at its end."""
@@ -31,7 +51,8 @@ class History(Sequence[Item]):
 
     def plus_texts(self, texts: Sequence[str]) -> "History":
         """Returns this history with more items, which are JSON already."""
-        return History(self.texts.plus(texts), self.size + sum(map(len, texts)))
+        size, weight = self.size + sum(map(len, texts)), self.weight + weight_of(texts)
+        return History(self.texts.plus(texts), size, weight)
 
     @overload
     def __getitem__(self, index: int) -> Item: ...

@@ -12,6 +12,7 @@ from turnfold.engine.checksum import SEAL_LENGTH
 from turnfold.engine.events import REVISION
 from turnfold.engine.history.items import History
 from turnfold.engine.history.jsontext import dump
+from turnfold.engine.history.rope import Rope
 from turnfold.engine.log.codec import converter
 from turnfold.engine.state import State
 from turnfold.engine.transitions.conversation import revise
@@ -20,7 +21,7 @@ from turnfold.engine.transitions.conversation import revise
 def freeze(state: State, last_record: str = "", echoes: Sequence[str] = ()) -> str:
     """Returns the state as text: a header, the rest, and a line for each history item."""
     rest = converter.unstructure(revise(state, history=History()))
-    content = "\n".join([dump([rest, echoes]), *state.history.texts])
+    content = "\n".join([dump([rest, echoes, state.history.weight]), *state.history.texts])
     return f"{_header(content.encode(), last_record)}\n{content}"
 
 
@@ -34,9 +35,10 @@ def thaw(data: str, last_record: str = "") -> tuple[State, list[str]] | None:
         return None
     if header != _header(memoryview(data.encode())[len(header) + 1 :], last_record):
         return None
-    rest, echoes = json.loads(lines[0])
+    rest, echoes, weight = json.loads(lines[0])
     state = converter.structure(rest, State)
-    return revise(state, history=History().plus_texts(lines[1:])), echoes
+    history = History(Rope().plus(lines[1:]), sum(map(len, lines[1:])), weight)
+    return revise(state, history=history), echoes
 
 
 def _header(content: bytes | memoryview, last_record: str) -> str:

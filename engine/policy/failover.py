@@ -13,11 +13,12 @@ from turnfold.engine.history.edits import edit_between
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import sendable
 from turnfold.engine.history.references import referring, texts_in
+from turnfold.engine.policy.context import server_summaries
 from turnfold.engine.policy.embedded import is_chained
-from turnfold.engine.policy.remedies import is_out_of_quota
+from turnfold.engine.policy.remedies import is_out_of_quota, is_rejection
 from turnfold.engine.results import Failure, ToolCall
 from turnfold.engine.settings import DialectName
-from turnfold.engine.state import State
+from turnfold.engine.state import Original, State
 
 _PATIENCE = 5.0
 """The longest wait, in seconds, that is better than a fallback with a cold cache."""
@@ -37,13 +38,19 @@ def after_failure(state: State, failure: Failure, remedy: Remedy) -> AttemptFail
         patient = settings.retry.max_retries and (failure.retry_after or 0) <= _PATIENCE
         if handovers >= providers or (patient and not state.connection.retries):
             return None
-    elif not is_out_of_quota(failure) or handovers >= 2 * providers - 1:
+    elif not _is_unavailable(state, failure) or handovers >= 2 * providers - 1:
         return None
     cooldown = max(settings.fallback_cooldown, failure.retry_after or 0)
     back_at = state.failover.back_at if state.failover else state.at + cooldown
     return AttemptFailed(
         failure, "fail_over", target=(state.target + 1) % providers, back_at=back_at
     )
+
+
+def _is_unavailable(state: State, failure: Failure) -> bool:
+    """Says whether a final failure rules out only this provider, as a fallback's bad key does."""
+    is_broken = state.target and not failure.final and not is_rejection(failure)
+    return bool(is_broken) or is_out_of_quota(failure)
 
 
 def going_back(state: State) -> WentBack | None:
@@ -68,13 +75,15 @@ def translation(state: State) -> HistoryTranslated:
     changes: list[str] = []
 
     def rewritten(part: Sequence[Item], after: Sequence[Item] = ()) -> list[Item]:
+        if part[:1] == items[:1]:
+            part = server_summaries.unsealed(state, part, source)
         if source == settings.dialect:  # another model of the same API
             return pairing.without_reasoning(part, source)
         translated = translate(part, settings.dialect, source, after=after)
         changes.extend(map(str, translated.changes))
         return translated.messages
 
-    restores = original is not None and original.origin == (settings.dialect, settings.model)
+    restores = original is not None and _suits(original, state)
     split = original.length if original else _settled_length(state, items, source)
     head = list(original.history) if original and restores else rewritten(items[:split])
     new = pairing.repair([*head, *rewritten(items[split:], head)], settings.dialect)
@@ -83,13 +92,19 @@ def translation(state: State) -> HistoryTranslated:
     )
     put_by = (0 if original else split, len(head), _digest(head))
     return HistoryTranslated(
-        referring(edit_between(base, new.messages), texts_in(held)),
+        referring(edit_between(base, new.messages), texts_in([*held, *conversation.sealed])),
         restores,
         put_by if split and not restores else None,
         _reopened(state, new.pending),
         tuple(tuple(rewritten(entry.items)) for entry in conversation.inbox),
         tuple(changes),
     )
+
+
+def _suits(original: Original, state: State) -> bool:
+    """Says whether the provider can read it. The host may have changed its own model meanwhile."""
+    dialect, model = original.origin
+    return dialect == state.settings.dialect and (model == state.settings.model or not state.target)
 
 
 def _settled_length(state: State, items: list[Item], dialect: DialectName) -> int:

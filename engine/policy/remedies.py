@@ -12,8 +12,15 @@ from turnfold.engine.events import Remedy
 from turnfold.engine.results import Failure
 from turnfold.engine.settings import RetryPolicy
 
-_TOO_LONG = re.compile(
-    r"context[ _](length|size|window)|too[ _](long|large|many tokens)|maximum (prompt|number of)",
+_TOO_LONG = re.compile(r"too[ _](long|large)|maximum number of", re.IGNORECASE)
+# One string, picture or tool can be too long as well, and then a shorter history is no help.
+_OVERFLOW = re.compile(
+    r"context[ _](length|size|window|limit)|too[ _](many[ _](\w+ )?(tokens|images)|much media)"
+    r"|maximum (prompt|number of (\w+ )?(tokens|images|messages))|model token limit"
+    r"|(prompt|input|request|payload|entity|body|conversation|messages)"
+    r"('?: array| is| was)?[ _]too[ _](long|large)"
+    r"|\b(prompt|inputs?)\W{1,2}(tokens?|length)\b.{0,40}(exceed|(must|should) be)"
+    r"|prompt exceeds|reduce the length of the (messages|prompt)",
     re.IGNORECASE,
 )
 _NOT_THE_HISTORY = re.compile(
@@ -36,7 +43,11 @@ _BAD_KEY = re.compile(
     r".{0,30}((valid|incorrect|expired) api.?key|api.?key (is |has )?(not valid|invalid|expired))",
     re.IGNORECASE,
 )
-_QUOTA = re.compile(r"quota|billing|credit[ _]balance|(spend|usage)[ _]limit", re.IGNORECASE)
+_QUOTA = re.compile(
+    # Whole words only, since a rejection may name a tool such as `get_billing_address`.
+    r"\b(quota|billing)(\b|exceeded)|credit balance|(spend|usage) limit",
+    re.IGNORECASE,
+)
 _MEDIA = re.compile(r"\b(image|audio|video|pdf)", re.IGNORECASE)
 _NO_SOCKET_HERE = frozenset({200, 400, 403, 404, 405, 426, 501})
 _TRY_AGAIN = frozenset({408, 409, 429})
@@ -74,16 +85,15 @@ def next_retry(
 
 def is_out_of_quota(failure: Failure) -> bool:
     """Says whether a final failure is about the account's credit or limits."""
-    return failure.status in (402, 429) or bool(
-        _QUOTA.search(f"{failure.code} {failure.type} {failure.message}")
-    )
+    names = f"{failure.code} {failure.type}".replace("_", " ")
+    return failure.status in (402, 429) or bool(_QUOTA.search(f"{names} {failure.message}"))
 
 
 def is_overflow(failure: Failure) -> bool:
     """Says whether a rejected request was too large as a whole."""
     if failure.status == 413 or remedy_for(failure) == "use_http":
         return True
-    return bool(_TOO_LONG.search(f"{failure.code} {failure.type} {failure.message}"))
+    return bool(_OVERFLOW.search(f"{failure.code} {failure.type} {failure.message}"))
 
 
 def is_server_error(failure: Failure) -> bool:
@@ -151,8 +161,8 @@ def _blames_request(failure: Failure) -> bool:
             return True
         if _SERVERS_FAULT.search(name):
             return False
-    too_long = _TOO_LONG.search(failure.message) and not _SERVERS_FAULT.search(failure.message)
-    return bool(failure.param or too_long)
+    too_long = _TOO_LONG.search(failure.message) or _OVERFLOW.search(failure.message)
+    return bool(failure.param or (too_long and not _SERVERS_FAULT.search(failure.message)))
 
 
 def _is_unexplained(failure: Failure) -> bool:

@@ -22,7 +22,7 @@ from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
 from turnfold.engine.policy import embedded, recovery, search, soundness
 from turnfold.engine.policy.calls import new_calls
-from turnfold.engine.policy.context import compaction
+from turnfold.engine.policy.context import compaction, server_summaries
 from turnfold.engine.policy.spending import priced
 from turnfold.engine.results import Failure, ToolCall
 from turnfold.engine.state import Draft, State
@@ -92,9 +92,7 @@ def _ended(state: State, draft: Draft, last: Item) -> Conclusion:
     assembled = soundness.judged(state, assembled, requests)
     response = evolve(assembled.response, usage=priced(assembled.response.usage, state.settings))
     if draft.purpose == "summary":
-        return compaction.summarised(
-            state, "" if response.reason == "refusal" else response.text, response.usage
-        )
+        return compaction.after_answer(state, response)
     steered = state.conversation.steered
     refused = not items and response.reason in ("refusal", "content_filter") and not steered
     if draft.purpose == "probe":
@@ -120,6 +118,7 @@ def _ended(state: State, draft: Draft, last: Item) -> Conclusion:
         chain=_chain(state, assembled, length) if items == assembled.items else None,
         replaces_history=summary is not None,
         carried=assembled.carried,
+        sealed=() if summary is None else server_summaries.sealed(state, items[:summary]),
     )
     return embedded.handed_over(accepted) if state.settings.embedded else accepted
 

@@ -7,6 +7,7 @@ from turnfold.engine.copying import evolve
 from turnfold.engine.errors import LogDamaged
 from turnfold.engine.events import NewCall
 from turnfold.engine.history.edits import Edit, edited
+from turnfold.engine.results import Usage
 from turnfold.engine.settings import Settings
 from turnfold.engine.state import Call, Failover, Input, State
 
@@ -25,6 +26,11 @@ def revise(state: State, **changes: Any) -> State:
 def revise_turn(state: State, **changes: Any) -> State:
     """Returns `state` with these changes to its turn."""
     return evolve(state, turn=evolve(state.turn, **changes))
+
+
+def with_usage(state: State, usage: Usage) -> State:
+    """Counts a response that is no step of the turn."""
+    return revise_turn(revise(state, usage=state.usage + usage), usage=state.turn.usage + usage)
 
 
 def opened(call: NewCall) -> Call:

@@ -11,6 +11,7 @@ from turnfold.engine.transitions.conversation import (
     rewritten,
     with_input_placed,
     with_settings,
+    with_usage,
 )
 
 
@@ -61,6 +62,8 @@ def on_attempt_failed(state: State, event: AttemptFailed) -> State:
         connection = evolve(connection, status="reconnecting")
         turn = evolve(turn, tried=(*turn.tried, event.remedy))
     state = revise(detached(evolve(state, turn=turn), connection), warm_up_wanted=False)
+    if event.usage:
+        state = with_usage(state, event.usage)
     if event.waived or event.revoked:
         state = revise(state, waivers=_waivers(state, event))
     if event.remedy == "search":  # each probe has a retry budget of its own
@@ -71,7 +74,9 @@ def on_attempt_failed(state: State, event: AttemptFailed) -> State:
         state = revise(state, window=event.window)
     elif event.remedy in ("give_up", "search") and "compact" in turn.tried:
         state = revise(state, window=None)  # compacting did not help, so it proved nothing
-    if event.target is not None:  # who has a retry budget of its own
+    if event.target is not None:  # who starts afresh: no retries, remedies or probes so far
+        handovers = tuple(remedy for remedy in state.turn.tried if remedy == "fail_over")
+        state = revise_turn(state, tried=handovers, search=None)
         state = evolve(state, connection=evolve(connection, retries=0, fallback=Fallback()))
         state = with_settings(
             with_input_placed(state), state.configured, event.target, event.back_at

@@ -28,7 +28,8 @@ def on_history_translated(state: State, event: HistoryTranslated) -> State:
     base, skipped = (
         (original.history, original.length) if original and event.restores else (state.history, 0)
     )
-    history = edited(base, resolved(event.history, texts_in(state.history[skipped:])))
+    held = texts_in([*state.history[skipped:], *conversation.sealed])
+    history = edited(base, resolved(event.history, held))
     if event.original is None:
         original = None
     elif original and not event.original[0]:  # an earlier one is carried along

@@ -12,6 +12,7 @@ from turnfold.engine.events import (
     SteerSent,
     Summarised,
 )
+from turnfold.engine.history.edits import edited
 from turnfold.engine.history.items import History
 from turnfold.engine.history.references import resolved
 from turnfold.engine.state import Draft, Inbound, Purpose, Search, State
@@ -25,6 +26,7 @@ from turnfold.engine.transitions.conversation import (
     revise_turn,
     rewritten,
     with_input_placed,
+    with_usage,
 )
 
 
@@ -77,6 +79,9 @@ def on_response_accepted(state: State, event: ResponseAccepted) -> State:
 
     history = (History() if event.replaces_history else conversation.history).plus(event.items)
     sent = len(history) - len(event.items)
+    if event.replaces_history:
+        known = conversation.sealed.plus_texts(list(conversation.history.texts))
+        conversation = evolve(conversation, sealed=edited(known, event.sealed))
     outdated = conversation.changed_in_flight or event.replaces_history
     conversation = evolve(
         conversation,
@@ -128,19 +133,18 @@ def on_summarised(state: State, event: Summarised) -> State:
     if state.draft and connection.route == "http":
         connection = connection.served(state.at)
     state = evolve(state, connection=connection, draft=None, inbound=_unread(state))
-    state = revise(rewritten(state, event.history), usage=state.usage + event.usage)
-    return with_input_placed(revise_turn(state, usage=state.turn.usage + event.usage))
+    state = revise(rewritten(state, event.history), sealed=History())
+    return with_input_placed(with_usage(state, event.usage))
 
 
 def on_probe_answered(state: State, event: ProbeAnswered) -> State:
     """Records the answer, and drops the link so that the probe's response goes no further."""
-    turn, search = state.turn, state.turn.search
+    search = state.turn.search
     require(search and state.draft, "no probe is in flight")
     assert search
     state = detached(state, evolve(state.connection.given_up("probe_over"), retries=0))
     search = evolve(search, answers=(*search.answers, event.accepted))
-    state = revise_turn(state, search=search, usage=turn.usage + event.usage)
-    return revise(state, usage=state.usage + event.usage)
+    return with_usage(revise_turn(state, search=search), event.usage)
 
 
 def on_search_ended(state: State, event: SearchEnded) -> State:

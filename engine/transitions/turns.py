@@ -111,7 +111,10 @@ def on_compacted(state: State, event: Compacted) -> State:
     failure = state.turn.failure if state.turn.status == "running" else None
     state = revise_turn(state, failure=failure, search=None)
     needs_repair = state.conversation.needs_repair and bool(state.conversation.calls)
-    state = _starting_from(state, edited(state.history, event.items))
+    history = edited(state.history, event.items)
+    if history[:1] != state.history[:1]:
+        state = revise(state, sealed=History())
+    state = _starting_from(state, history)
     return revise(state, needs_repair=needs_repair, changed_in_flight=state.draft is not None)
 
 

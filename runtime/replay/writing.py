@@ -79,7 +79,7 @@ def export(
     With `dialect` the list is translated, and `on_change` is given each change that this takes.
     """
     state = fold(log)
-    messages, own = _whole_history(state), state.settings.dialect
+    messages, own = _whole_history(state), state.history_dialect
     if dialect is None:
         return messages
     moved = translate(messages, dialect, own)
@@ -90,7 +90,7 @@ def export(
 
 
 def _whole_history(state: State) -> list[Item]:
-    conversation, dialect = state.conversation, state.settings.dialect
+    conversation, dialect = state.conversation, state.history_dialect
     results = [(call.request, call.result) for call in conversation.calls if call.result]
     waiting = dialect_named(dialect).answer(results) if results else []
     waiting += [item for entry in conversation.inbox for item in entry.items]

@@ -23,7 +23,7 @@ from turnfold.engine.pairing.trimming import step_starts
 from turnfold.engine.policy.context import sizes
 from turnfold.engine.policy.context.cutting import cut_to_fit, fair_share, room_for_results
 from turnfold.engine.policy.remedies import is_overflow
-from turnfold.engine.results import Failure, Usage
+from turnfold.engine.results import Failure, Response
 from turnfold.engine.state import State
 
 SUMMARY = "Summary of the conversation so far:\n\n"
@@ -98,7 +98,7 @@ def after_rejection(state: State, failure: Failure) -> AttemptFailed | None:
                 evolve(failure, message=f"{step.message}: {failure.message}"), "give_up"
             )
         if isinstance(step, SummaryPlan) and "skip_summary" in state.turn.tried:
-            history = summarised(smaller, "", Usage()).history
+            history = _with_summary(smaller, _NO_SUMMARY)
             return AttemptFailed(
                 failure, "compact", history=history, set_aside=("the earlier steps",), window=window
             )
@@ -113,13 +113,28 @@ def _too_long(details: str) -> Failure:
     return Failure(message, code="context_length_exceeded", final=True)
 
 
-def summarised(state: State, text: str, usage: Usage) -> Summarised:
+def after_answer(state: State, response: Response) -> Summarised | AttemptFailed:
     """Returns the conclusion from the model's answer to the request for a summary."""
+    if not response.text.strip() or response.reason in ("refusal", "content_filter"):
+        failure = Failure("the model wrote no summary")
+        return AttemptFailed(failure, "skip_summary", usage=response.usage)
+    return Summarised(_with_summary(state, response.text.strip()), response.usage)
+
+
+def _with_summary(state: State, text: str) -> Edit:
     plan = next_step(state)
     assert isinstance(plan, SummaryPlan), "nothing changes the history while it is summarised"
-    summary = cut_to_fit(text.strip(), plan.longest) or _NO_SUMMARY
+    summary = cut_to_fit(text, plan.longest)
     items = [*plan.before, {"role": "user", "content": SUMMARY + summary}, *plan.after]
-    return Summarised(edit_between(state.history, items), usage)
+    return edit_between(state.history, items)
+
+
+def within(items: list[Item], dialect: Dialect, room: int) -> list[Item]:
+    """Returns the user's words and the recent steps that fit so many tokens, with no summary."""
+    starts = step_starts(items, dialect.pairing)
+    split = _recent_start(items, starts, len(items), (1 - _USERS_WORDS) * room)
+    note = [{"role": "user", "content": SUMMARY + _NO_SUMMARY}] if split else []
+    return [*_users_words(items, split, dialect, _USERS_WORDS * room), *note, *items[split:]]
 
 
 def _recent_start(items: Sequence[Item], starts: list[int], end: int, room: float) -> int:

@@ -4,19 +4,16 @@ import math
 import re
 from collections.abc import Iterable
 
+from turnfold.engine.history.items import weight_of
 from turnfold.engine.history.jsontext import dump
 from turnfold.engine.results import Failure
 from turnfold.engine.state import State
 
 CHARACTERS_PER_TOKEN = 4
-ATTACHMENT_TOKENS = 1500
-"""What a picture or a file is taken to cost. The length of its base64 says little."""
 
-_OPAQUE = re.compile(
-    r'(?:"(?:data|file_data|encrypted_content|signature)":"|;base64,)([^"]{2000,})'
-)
 _SMALLEST_WINDOW = 500
 _OUTPUT_LIMIT = re.compile(r"max_(\w+_)?tokens")
+_IN_TOKENS = re.compile("token|context|n_ctx|prompt", re.IGNORECASE)  # not in bytes or items
 _LIMIT = re.compile(
     r"(?:maximum|limit|context|n_ctx)\D{0,40}?(\d[\d,]{2,11})|(\d[\d,]{2,11})(?: tokens)? maximum",
     re.IGNORECASE,
@@ -25,14 +22,7 @@ _LIMIT = re.compile(
 
 def tokens_in(texts: Iterable[str]) -> int:
     """Estimates the tokens of items, which are JSON texts."""
-    characters = 0
-    for text in texts:
-        characters += len(text)
-        for match in _OPAQUE.finditer(text) if len(text) > 2000 else ():
-            characters -= max(
-                match.end() - match.start(1) - ATTACHMENT_TOKENS * CHARACTERS_PER_TOKEN, 0
-            )
-    return characters // CHARACTERS_PER_TOKEN
+    return weight_of(texts) // CHARACTERS_PER_TOKEN
 
 
 def overhead(state: State) -> int:
@@ -50,27 +40,27 @@ def window(state: State) -> int | None:
 def is_far_below(state: State, tokens: float) -> bool:
     """Says, at no cost, whether the next request is sure to take fewer tokens than these."""
     counted, _ = state.conversation.measured or (0, 0)
-    return bool(counted) and counted + state.history.size // CHARACTERS_PER_TOKEN < tokens
+    return bool(counted) and counted + state.history.weight // CHARACTERS_PER_TOKEN < tokens
 
 
 def request_size(state: State) -> int:
     """Estimates the next request's tokens, by its length or the provider's last count if higher."""
     texts, (counted, length) = state.history.texts, state.conversation.measured or (0, 0)
     by_count = counted + tokens_in(texts.since(length)) if counted else 0
-    return max(overhead(state) + tokens_in(texts), by_count)
+    return max(overhead(state) + state.history.weight // CHARACTERS_PER_TOKEN, by_count)
 
 
 def window_shown_by(state: State, overflow: Failure) -> int | None:
     """Returns the most that the window can be: the error may say, and the request was too large.
 
-    It is `None` if the history cannot be the cause: no window is so small, or the caller's own
+    It is `None` if the history cannot be the cause: no window is so small, or the request's
     limit on output fills it.
     """
-    numbers = (int((a or b).replace(",", "")) for a, b in _LIMIT.findall(overflow.message))
+    found = _LIMIT.findall(overflow.message) if _IN_TOKENS.search(overflow.message) else []
+    numbers = (int((a or b).replace(",", "")) for a, b in found)
     stated = min((tokens for tokens in numbers if tokens >= _SMALLEST_WINDOW), default=math.inf)
-    limits = (
-        value for name, value in state.settings.fields.items() if _OUTPUT_LIMIT.fullmatch(name)
-    )
+    fields = state.conversation.request_fields or {}
+    limits = (value for name, value in fields.items() if _OUTPUT_LIMIT.fullmatch(name))
     if any(isinstance(limit, int) and limit >= 0.9 * stated for limit in limits):
         return None
     shown = int(min(request_size(state), stated, window(state) or math.inf))

@@ -257,3 +257,14 @@ async def test_a_probe_is_no_error(spans):
     assert [probe["turnfold.probe"] for probe in probes] == ["accepted", "refused"]
     assert not any("error.type" in probe for probe in probes)
     assert ("chat m", "cancelled") not in spans.outcomes()
+
+
+async def test_a_summary_is_a_request_with_tokens_of_its_own(spans):
+    history = [{"role": role, "content": "Word. " * 100} for role in ["user", "assistant"] * 6]
+    script = [Say("In short."), Say("Yes.")]
+    async with spans.session(script, history=history, context_window=2000) as session:
+        reply = await session.send("Go")
+    assert spans.outcomes() == [("invoke_agent", None), ("chat m", None), ("chat m", None)]
+    summary, answer = (span.attributes for span in spans.named("chat m"))
+    counted = sum(each["gen_ai.usage.input_tokens"] for each in (summary, answer))
+    assert (summary["turnfold.summary"], counted) == (True, reply.usage.input_tokens)
