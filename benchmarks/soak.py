@@ -4,16 +4,18 @@
 
 A worker runs turn after turn until it is killed, and the next takes its session over. Workers
 note each side effect and each acknowledgement in a ledger of their own, outside the log. The
-audit compares that ledger with the history that the provider is sent at the very end.
+audit compares that ledger with the history that the provider is sent at the very end, and with
+those that its summaries stand for. The window is small, and one provider often runs out of quota.
 """
 
 import json
 import multiprocessing
+import re
 import secrets
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from itertools import count, product
 from multiprocessing.synchronize import Semaphore
@@ -25,16 +27,32 @@ import anyio
 import click
 from attrs import frozen
 
-from turnfold import CallFinished, Session, SessionNotFound, State, current_call, open_session, tool
+from turnfold import (
+    CallFinished,
+    Session,
+    SessionNotFound,
+    State,
+    Target,
+    current_call,
+    open_session,
+    tool,
+)
 from turnfold.engine import decode, fold
 from turnfold.engine.inspection.verification import verify
 from turnfold.engine.settings import DialectName
 from turnfold.stores import open_store
-from turnfold.testing import Answer, Call, Request, Say, SimulatedProvider, Step
+from turnfold.testing import Answer, Call, Error, Request, Rule, Say, SimulatedProvider, Step
 
 ROUTES: list[DialectName | None] = [None, "chat", None, "anthropic", "responses"]
 """The dialects over HTTP, and `None` for the WebSocket."""
 BACKENDS = ["trio", "asyncio"]
+FALLBACKS: list[DialectName] = ["anthropic", "responses", "chat", "chat", "anthropic"]
+"""The fallback's dialect for each of those."""
+WINDOW = 1000
+OUTAGES = Rule(
+    Error("billing_hard_limit_reached", status=402),
+    when=lambda r: r.body["model"] == "own" and r.number % 3 == 0,
+)
 KILLS_PER_SESSION = 10
 LONGEST_LIFE = 40
 """A worker is doomed once it has logged up to this many events, however busy the machine is."""
@@ -47,7 +65,11 @@ Entry = tuple[str, str, str]
 
 def script(request: Request) -> Step:
     """Names each call after its place in the conversation, so that a repeat is recognised."""
-    turn, done = request.user_texts[-1], request.results_since_user
+    if "replaced by your summary" in request.user_texts[-1]:
+        return Say(f"See request {request.number}.", deltas=10)
+    turn = [text for text in request.user_texts if not text.startswith("Summary")][-1]
+    numbers = re.findall(rf"{re.escape(turn)}/(\d)", json.dumps(request.history))
+    done = max(map(int, numbers), default=-1) + 1
     if done >= 4:
         return Say(f"Finished {turn}.")
     first, second = ({"name": f"{turn}/{done + n}"} for n in (0, 1))
@@ -62,9 +84,12 @@ class Worker:
     store: str
     session: str
     url: str
+    spare_url: str
     ledger: Path
     resumes: bool
     """Whether it finishes the interrupted turn, or sends a new one over it."""
+    retries: bool = False
+    """Whether it first sends the last worker's last input again, with the same key."""
 
     def note(self, kind: str, name: str, key: str = "") -> None:
         """Append to the ledger in one write, which a kill cannot undo."""
@@ -90,19 +115,33 @@ class Worker:
             tool(self.charge, concurrent=True),
             tool(self.look_up, idempotent=True, concurrent=True),
         ]
+        spare = Target(model="spare", url=self.spare_url, context_window=WINDOW)
         async with open_session(
-            self.session, model="any", tools=tools, store=self.store, url=self.url
+            self.session,
+            model="own",
+            tools=tools,
+            store=self.store,
+            url=self.url,
+            context_window=WINDOW,
+            fallbacks=[spare],
+            fallback_cooldown=0.05,
         ) as session:
             if doomed:
                 last = session.state.seq + lifetime
                 session.subscribe(lambda event, _: doomed.release() if event.seq >= last else None)
+            offered = [name for kind, name, _ in read_ledger(self.ledger) if kind == "offered"]
+            if self.retries and offered:
+                self.note("retried", offered[-1])
+                await self._turn(session, offered[-1])
             if self.resumes and session.state.turn.unfinished:
                 await self._turn(session, None)
             for number in count() if doomed else [0]:
                 await self._turn(session, f"{self.name}.{number}")
 
     async def _turn(self, session: Session, text: str | None) -> None:
-        async with session.stream(text) as updates:
+        if text:
+            self.note("offered", text)
+        async with session.stream(text, key=text) as updates:
             if text:
                 self.note("input", text)
             async for update in updates:
@@ -111,12 +150,28 @@ class Worker:
             self.note("reply", (await updates.reply()).text)
 
 
-def audit(ledger: Iterable[Entry], last: Request) -> Counter[str]:
-    """Count the ledger's entries, and those that the final history contradicts."""
+def read_ledger(path: Path) -> list[Entry]:
+    """Returns what the workers have noted so far."""
+    return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
+
+
+def behind(requests: Sequence[Request]) -> list[Request]:
+    """Returns the last request, the one that its summary was made from, and so on."""
+    chain = [requests[-1]]
+    while cited := re.search(r"See request (\d+)", " ".join(chain[-1].user_texts)):
+        chain.append(requests[int(cited[1]) - 1])
+    return chain
+
+
+def audit(ledger: Iterable[Entry], *requests: Request) -> Counter[str]:
+    """Count the ledger's entries, and those that these requests' histories contradict."""
     entries = list(ledger)
     tally = Counter(kind for kind, _, _ in entries)
-    said = Counter([*last.user_texts, *(result.output for result in last.results)])
-    history = json.dumps(last.history)
+    prompts = Counter[str]()
+    for request in requests:  # a prompt may stay beside the summary that covers it
+        prompts |= Counter(request.user_texts)
+    said = prompts + Counter(result.output for request in requests for result in request.results)
+    history = json.dumps([request.history for request in requests])
     charges = Counter(name for kind, name, _ in entries if kind == "charged")
     keys = {(name, key) for kind, name, key in entries if kind == "looked up"}
     effects = {f"{kind} {name}" for kind, name, _ in entries}
@@ -125,7 +180,7 @@ def audit(ledger: Iterable[Entry], last: Request) -> Counter[str]:
     tally["lost"] += sum(kind in ("input", "result") and not said[n] for kind, n, _ in entries)
     tally["lost"] += sum(kind == "reply" and name not in history for kind, name, _ in entries)
     tally["repeated"] += charges.total() - len(charges)
-    tally["repeated"] += sum(said[text] - 1 for text in {*last.user_texts, *real})
+    tally["repeated"] += sum(said[text] - 1 for text in {*prompts, *real})
     tally["invalid"] += sum(text not in effects for text in real)  # a result with no effect
     tally["invalid"] += len(keys) - len(dict(keys))  # a key that changed
     tally["reruns"] += tally["looked up"] - len(keys)
@@ -150,18 +205,23 @@ def _kill(worker: Worker, chance: Random) -> None:
 
 
 def _soak_session(
-    store: str, ledger: Path, kills: int, route: DialectName | None, chance: Random
+    store: str, ledger: Path, kills: int, variant: int, chance: Random
 ) -> Counter[str]:
     session, tally = f"soak-{secrets.token_hex(6)}", Counter[str]()
-    with SimulatedProvider(script, pace=0.0005) as provider:
-        url = provider.url_for(route) if route else provider.url
+    with SimulatedProvider(script, rules=[OUTAGES], pace=0.0005) as provider:
+        route = ROUTES[variant]
+        urls = (
+            provider.url_for(route) if route else provider.url,
+            provider.url_for(FALLBACKS[variant]),
+        )
         for life in range(kills):
-            worker = Worker(f"w{life}", store, session, url, ledger, chance.random() < 0.75)
+            resumes, retries = chance.random() < 0.75, chance.random() < 0.5
+            worker = Worker(f"w{life}", store, session, *urls, ledger, resumes, retries)
             _kill(worker, chance)
-            tally.update(["kills", _moment(store, session)])
-        anyio.run(Worker("last", store, session, url, ledger, resumes=True).work)
-    entries = [json.loads(line) for line in ledger.read_text().splitlines()]
-    tally.update(audit(entries[:-1], provider.requests[-1]))  # the last reply is never sent back
+            tally.update(["kills", *_moments(store, session)])
+        anyio.run(Worker("last", store, session, *urls, ledger, resumes=True).work)
+    entries = read_ledger(ledger)[:-1]  # the last reply is never sent back
+    tally.update(audit(entries, *behind(provider.requests)))
     with closing(open_store(store)) as opened:
         divergence = verify(map(decode, opened.read(session)))
         for problem in filter(None, [divergence, *provider.rejections]):
@@ -171,14 +231,17 @@ def _soak_session(
     return tally
 
 
-def _moment(store: str, session: str) -> str:
+def _moments(store: str, session: str) -> list[str]:
     """What the log says that the dead worker was doing."""
     state = State()
     with closing(open_store(store)) as opened, suppress(SessionNotFound):
         state = fold(map(decode, opened.read(session)))
+    moment = "in a response" if state.draft else "between"
     if any(call.executing for call in state.conversation.calls):
-        return "in a tool"
-    return "in a response" if state.draft else "between"
+        moment = "in a tool"
+    elif state.draft and state.draft.purpose == "summary":
+        moment = "in a summary"
+    return [moment, "on the fallback"] if state.failover else [moment]
 
 
 def soak(store: str, folder: Path, kills: int, chance: Random) -> Counter[str]:
@@ -186,7 +249,7 @@ def soak(store: str, folder: Path, kills: int, chance: Random) -> Counter[str]:
     tally = Counter[str]()
     for number, done in enumerate(range(0, kills, KILLS_PER_SESSION)):
         ledger, share = folder / secrets.token_hex(6), min(KILLS_PER_SESSION, kills - done)
-        tally.update(_soak_session(store, ledger, share, ROUTES[number % len(ROUTES)], chance))
+        tally.update(_soak_session(store, ledger, share, number % len(ROUTES), chance))
     return tally
 
 
@@ -199,11 +262,13 @@ def main(kills: int, seed: int, postgres: str | None) -> None:
     # Workers are forked from a process that has imported all that a rehearsal needed.
     with SimulatedProvider(script) as provider, TemporaryDirectory() as folder:
         for url, backend in product([provider.url, provider.url_for("chat")], BACKENDS):
-            rehearsal = Worker("w", folder, secrets.token_hex(6), url, Path(folder, "ledger"), True)
+            rehearsal = Worker(
+                "w", folder, secrets.token_hex(6), url, url, Path(folder, "log"), True
+            )
             anyio.run(rehearsal.work, backend=backend)
     multiprocessing.set_forkserver_preload([*sys.modules, "psycopg"])
-    columns = ["kills", "in a tool", "in a response", "between", "input", "result", "charged"]
-    columns += ["reruns", "lost", "repeated", "invalid"]
+    columns = ["kills", "in a tool", "in a response", "in a summary", "between", "on the fallback"]
+    columns += ["input", "retried", "result", "charged", "reruns", "lost", "repeated", "invalid"]
     click.echo(f"| store | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
     faults = 0
     with TemporaryDirectory() as folder:

@@ -94,6 +94,8 @@ def no_reconnect_after_close_or_a_final_code(log: Log) -> None:
             refused = serving and event.close.code in _FINAL_CODES
         elif isinstance(event, events.TurnEnded) and after.turn.number > before.turn.number:
             refused = False  # queued input is a wish that the host has already made
+        if after.target != before.target:
+            refused = False  # another provider has refused nothing
         if stopped or refused:
             assert not any(isinstance(command, Dial) for command in decide(after))
 

@@ -2,14 +2,16 @@ import json
 from contextlib import asynccontextmanager
 
 import pytest
+from attrs import evolve
 from hypothesis import HealthCheck, given, settings
 
-from turnfold.engine import encode, events
+from turnfold.engine import encode, events, fold
 from turnfold.engine.policy import calls
+from turnfold.engine.policy.context import compaction
 from turnfold.engine.transitions import table
-from turnfold.properties import Crash, Resume, Schedule, Send, fault_schedules, simulate
+from turnfold.properties import Crash, Idle, Resume, Schedule, Send, fault_schedules, simulate
 from turnfold.stores import SqliteStore
-from turnfold.testing import Answer, Call, Drop, Incomplete, PauseTurn, Say
+from turnfold.testing import Answer, Call, Drop, Error, Incomplete, PauseTurn, Say
 from turnfold.transports import Endpoint, transport_for
 
 
@@ -82,6 +84,23 @@ def test_a_schedule_that_once_failed(name):
     simulate(FOUND[name])
 
 
+def test_a_crash_at_each_append_of_a_keyed_turn_that_compacts_and_fails_over():
+    schedule = Schedule(
+        acts=(Send(keyed=True), Idle(100)),
+        steps=(CHARGE, CHARGE),
+        faults=(None, None, Error("insufficient_quota")),
+        context_window=2000,
+        backlog=30,
+        fallback=("anthropic", "http"),
+    )
+    crashed_in = []
+    for append in range(2, 24):
+        log = simulate(evolve(schedule, disk=(Crash(append, kept=8),)))
+        crashed_in += [fold(log[: e.seq - 1]) for e in log if isinstance(e, events.Resumed)]
+    assert any(state.draft and state.draft.purpose == "summary" for state in crashed_in)
+    assert any(state.failover and state.turn.unfinished for state in crashed_in)
+
+
 class TestTheChecksCanFail:
     """Each breaks the product in one way, and expects the simulation to notice."""
 
@@ -105,6 +124,16 @@ class TestTheChecksCanFail:
         monkeypatch.setattr("turnfold.engine.transitions.turns.with_receipts", lambda state: state)
         with pytest.raises(AssertionError, match=r"sent twice|two replies"):
             simulate(Schedule(acts=(Send(keyed=True),)))
+
+    def test_a_summary_that_is_not_shown_what_it_replaces(self, monkeypatch):
+        plan = compaction._plan
+
+        def forgetful(*arguments):
+            return (made := plan(*arguments)) and evolve(made, request=made.request[-1:], before=[])
+
+        monkeypatch.setattr(compaction, "_plan", forgetful)
+        with pytest.raises(AssertionError, match="or summarised"):
+            simulate(Schedule(steps=(CHARGE,) * 30, context_window=2000))
 
     def test_calls_that_overlap(self, monkeypatch):
         decide = calls._in_its_turn

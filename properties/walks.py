@@ -13,7 +13,7 @@ from turnfold.engine.events import Event
 from turnfold.engine.policy.calls import pending as pending_calls
 from turnfold.engine.reducer import reduce, stamp
 from turnfold.engine.results import Image, Result
-from turnfold.engine.settings import RetryPolicy, Settings, ToolSpec
+from turnfold.engine.settings import Provider, RetryPolicy, Settings, ToolSpec
 from turnfold.engine.state import State
 from turnfold.properties.histories import sound_histories
 
@@ -35,6 +35,9 @@ _SETTINGS = st.builds(
     max_steps=st.sampled_from([500, 2]),
     http_fallback=st.booleans(),
     refreshable_key=st.booleans(),
+    auto_compact=st.booleans(),
+    context_window=st.sampled_from([None, 600]),
+    fallbacks=st.sampled_from([(), (Provider("spare", "responses", "", "websocket"),)]),
 )
 _CLOSES = st.sampled_from(
     [
@@ -51,12 +54,13 @@ _ERROR_CODES = [
     "websocket_connection_limit_reached",
     "insufficient_quota",
     "invalid_prompt",
+    "context_length_exceeded",
 ]
 _RESULTS = st.builds(
     Result, _TEXT, st.booleans(), st.sampled_from([(), (Image("image/png", "AAAA"),)])
 )
-_INPUT = st.builds(
-    events.InputAdded, _TEXT.map(lambda text: ({"role": "user", "content": text},)), st.booleans()
+_PROMPTS = (_TEXT | st.just("Many words. " * 70)).map(
+    lambda text: ({"role": "user", "content": text},)
 )
 _RESUMED = st.builds(events.Resumed, st.integers(0, 9))
 _WISHES = st.sampled_from(
@@ -123,12 +127,12 @@ def _expected(state: State) -> list[st.SearchStrategy[Event]]:
     if running := [call.key for call in state.conversation.calls if call.executing]:
         expected.append(st.builds(events.ToolFinished, st.sampled_from(running), _RESULTS))
     if state.turn.status != "running":
-        expected += [_INPUT, st.just(events.TurnResumed())]
+        expected += [_inputs(state), st.just(events.TurnResumed())]
     return expected or _wakings(state)
 
 
 def _possible(state: State) -> list[st.SearchStrategy[Event]]:
-    possible = [_INPUT, _RESUMED, _WISHES, *_from_links(state), *_wakings(state)]
+    possible = [_inputs(state), _RESUMED, _WISHES, *_from_links(state), *_wakings(state)]
     if calls := (*state.conversation.calls, *state.conversation.late_calls):
         keys = st.sampled_from([call.key for call in calls])
         possible += [
@@ -139,6 +143,11 @@ def _possible(state: State) -> list[st.SearchStrategy[Event]]:
             st.builds(events.CallDenied, keys, _TEXT),
         ]
     return [*possible, *_replacements(state)]
+
+
+def _inputs(state: State) -> st.SearchStrategy[Event]:
+    keys = st.sampled_from([None, f"key-{state.seq}"])
+    return st.builds(events.InputAdded, _PROMPTS, st.booleans(), keys)
 
 
 def _wakings(state: State) -> list[st.SearchStrategy[Event]]:
@@ -184,7 +193,8 @@ def _frames(state: State) -> st.SearchStrategy[tuple[str, ...]]:
             }
             for n, name in enumerate(names)
         ]
-        output = calls or [{"type": "message", "role": "assistant", "content": "Done."}]
+        text = [{"type": "output_text", "text": "Done."}]
+        output: list[Any] = calls or [{"type": "message", "role": "assistant", "content": text}]
         return {"type": f"response.{status}", "response": {"id": response_id, "output": output}}
 
     names = st.lists(st.sampled_from([*(tool.name for tool in _TOOLS), "missing"]), max_size=3)

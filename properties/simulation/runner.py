@@ -1,5 +1,6 @@
 """Runs one schedule, and checks the guarantees on its log."""
 
+import re
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -22,7 +23,8 @@ from turnfold.properties.simulation.faulty_store import FaultyStore, InjectedFai
 from turnfold.properties.simulation.host import DEFAULT_TOOLS, Observations, SimulatedHost
 from turnfold.properties.simulation.schedules import REFUSAL, Schedule
 from turnfold.stores import MemoryStore, Store
-from turnfold.testing import Error, Rule, Say, SimulatedProvider
+from turnfold.targets import Target
+from turnfold.testing import Error, Request, Rule, Say, SimulatedProvider
 from turnfold.tools.definitions import Tool
 from turnfold.transports import Transport
 
@@ -45,7 +47,9 @@ def simulate(
     """
     steps, refused = iter(schedule.steps), schedule.refused
     provider = SimulatedProvider(
-        lambda request: next(steps, Say("That is all.")),
+        lambda request: (
+            Say("In short.") if _asks_for_summary(request) else next(steps, Say("That is all."))
+        ),
         faults=schedule.faults,
         handshakes=schedule.handshakes,
         steering=schedule.steering,
@@ -69,14 +73,27 @@ def simulate(
             "transport": carrier,
             "dialect": getattr(carrier, "dialect", schedule.dialect),
             "log_seed": schedule.seed,
+            "context_window": schedule.context_window,
+            "history": [
+                {"role": ("user", "assistant")[n % 2], "content": f"Earlier, in message {n}. " * 7}
+                for n in range(schedule.backlog)
+            ],
         }
+        if schedule.fallback:
+            spare = provider.transport(*schedule.fallback)
+            window = schedule.context_window
+            options["fallbacks"] = [Target(model="spare", transport=spare, context_window=window)]
         clock = trio.testing.MockClock(autojump_threshold=_REAL_IDLE if transport else 0)
         closes = trio.run(_run_host, schedule, session, observed, options, clock=clock)
     log = list(decode_log(store.read(session), session))
     store.delete(session)
     _check_safety(log, closes, provider, observed)
-    _check_nothing_lost(log, observed, schedule)
+    _check_nothing_lost(log, provider, observed, schedule)
     return log
+
+
+def _asks_for_summary(request: Request) -> bool:
+    return "replaced by your summary" in "".join(request.user_texts[-1:])
 
 
 @contextmanager
@@ -151,10 +168,11 @@ def _check_order_and_stops(log: list[Event], observed: Observations) -> None:
     assert observed.stopped <= stopped, "a stop was acknowledged, and is not in the log"
 
 
-def _check_nothing_lost(log: list[Event], observed: Observations, schedule: Schedule) -> None:
-    logged = Counter(
-        event.items[0]["content"] for event in log if isinstance(event, events.InputAdded)
-    )
+def _check_nothing_lost(
+    log: list[Event], provider: SimulatedProvider, observed: Observations, schedule: Schedule
+) -> None:
+    inputs = (event.items[0] for event in log if isinstance(event, events.InputAdded))
+    logged = Counter(prompt for item in inputs for prompt in re.findall(r"Prompt \d+\.", str(item)))
     for prompt in observed.acknowledged:
         assert logged[prompt] == 1, (
             f"{prompt!r} was acknowledged, and logged {logged[prompt]} times"
@@ -165,22 +183,31 @@ def _check_nothing_lost(log: list[Event], observed: Observations, schedule: Sche
         assert (key, result) in results, f"the result of {key} was shown, and is not in the log"
 
     state, said, shortened = State(), {""}, False
+    summarised = [
+        str(request.history) for request in provider.requests if _asks_for_summary(request)
+    ]
     for event in log:
+        if isinstance(event, events.Summarised):
+            summarised += state.conversation.sealed.texts
         state = reduce(state, event)
         said |= {state.turn.response.text} if state.turn.response else set()
         shortened |= isinstance(event, events.Compacted)
+        if isinstance(event, events.AttemptFailed) and event.remedy == "compact":
+            shortened |= bool(event.set_aside)  # the summary was refused, and then it overflowed
         if isinstance(event, events.SearchEnded) and event.set_aside:
             shortened |= _can_frame(schedule)
             _check_guilt(event, schedule)
     for reply in observed.replies:
         assert reply in said, f"the reply {reply!r} was returned, and is not in the log"
-    seen = "".join(state.history.texts) + str(state.conversation.inbox)
-    if shortened or '"compaction"' in seen:
+    if shortened:
         return
+    conversation = state.conversation
+    seen = "".join([*state.history.texts, *conversation.sealed.texts, *summarised])
+    seen += str(conversation.inbox)
     real = [text for _, result in results if (text := result.text).startswith("done by ")]
     for text in (*logged, *real):
         if not (schedule.refused and schedule.refused in text):
-            assert text in seen, f"{text!r} is neither in the history nor on its way there"
+            assert text in seen, f"{text!r} is not in the history, on its way there or summarised"
 
 
 def _check_guilt(verdict: events.SearchEnded, schedule: Schedule) -> None:

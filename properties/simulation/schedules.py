@@ -1,6 +1,7 @@
 """Schedules, which say what the host, the model, the network and the disk do in a simulation."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Literal, TypeAlias, get_args
 
 from attrs import frozen
@@ -90,6 +91,11 @@ class Schedule(Value):
     warm_ups: WarmUpMode = "keep"
     refused: str | None = None
     """The provider refuses every request whose history holds this text."""
+    context_window: int | None = None
+    backlog: int = 0
+    """How many earlier messages the session begins with. Each takes about 50 tokens."""
+    fallback: tuple[DialectName, Route] | None = None
+    """Another model, which has the same steps and faults ahead of it."""
 
 
 DEFAULT_CALLS = (
@@ -116,6 +122,7 @@ REFUSAL = testing.Error("unheard_of", message="We would rather not.")
 
 # Prompts, results, and the model's text, reasoning and arguments.
 _REFUSABLE = ("Prompt 1.", "Prompt 2.", "done by", "tool failed", "Let me see.", "Hm.", "fails")
+_Endpoint: TypeAlias = tuple[DialectName, Route]
 _ENDPOINTS = [(dialect, route) for dialect, api in APIS.items() for route in api.ROUTES]
 _ENDPOINTS.insert(0, ("responses", "websocket"))  # twice as often, since it has the most states
 # A response takes about a tenth of a second, and the first retry comes after about one.
@@ -137,6 +144,7 @@ def network_faults() -> st.SearchStrategy[Fault]:
         testing.Error("insufficient_quota"),
         testing.Error("invalid_encrypted_content"),
         testing.Error("invalid_prompt"),
+        testing.Error("context_length_exceeded"),
         testing.Error("never_heard_of", status=None),
         testing.PlainJson(),
         testing.Tokens(cache_write=7, reasoning=9, reasoning_apart=True),
@@ -211,26 +219,36 @@ def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[
     disk = st.builds(Crash, appends, st.integers(0, 8)) | st.builds(
         StoreFailure, appends, st.booleans()
     )
-    schedules = [
-        st.builds(
+
+    def between(own: _Endpoint, fallback: _Endpoint | None) -> st.SearchStrategy[Schedule]:
+        steps = model_steps(_fit_for(own[0], _fit_for((fallback or own)[0], calls)))
+        faults = st.none() | network_faults()
+        if fallback:
+            faults |= st.just(testing.Error("billing_hard_limit_reached", status=402))
+        return st.builds(
             Schedule,
             acts=st.lists(acts, min_size=1, max_size=5).map(tuple),
-            steps=st.lists(model_steps(_fit_for(dialect, calls)), min_size=1, max_size=6).map(
-                tuple
-            ),
-            faults=st.lists(st.none() | network_faults(), max_size=7).map(tuple),
+            steps=st.lists(steps, min_size=1, max_size=6).map(tuple),
+            faults=st.lists(faults, max_size=7).map(tuple),
             handshakes=st.lists(st.none() | handshake_faults(), max_size=3).map(tuple),
             disk=st.lists(disk, max_size=3).map(tuple),
-            dialect=st.just(dialect),
-            route=st.just(route),
+            dialect=st.just(own[0]),
+            route=st.just(own[1]),
             steering=st.sampled_from(get_args(SteeringMode)),
             warm_ups=st.sampled_from(get_args(WarmUpMode)),
             refused=st.none() | st.sampled_from(_REFUSABLE),
             seed=st.integers(0, 255),
+            context_window=st.sampled_from([None, 2000]),
+            # With that window: far from full, full in a step or two, full at once, and overfull.
+            backlog=st.sampled_from([0, 0, 18, 22, 30, 60]),
+            fallback=st.just(fallback),
         )
-        for dialect, route in _ENDPOINTS
-    ]
-    return st.one_of(schedules)
+
+    fallbacks = [None] * len(_ENDPOINTS) + _ENDPOINTS
+    built = cache(between)
+    return st.tuples(st.sampled_from(_ENDPOINTS), st.sampled_from(fallbacks)).flatmap(
+        lambda endpoints: built(*endpoints)
+    )
 
 
 def _fit_for(dialect: DialectName, calls: Sequence[Call]) -> Sequence[Call]:
