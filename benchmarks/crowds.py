@@ -31,11 +31,11 @@ class Crowd:
     async def measure(self, this: Round, speak: Speaker) -> None:
         """Warm up with a few sessions, then run them all."""
         await Crowd(sessions=4, deltas=5)._run(speak)
-        script, before = self.script, _memory("VmRSS")
+        script, before = self.script, memory("VmRSS")
         total = script.crowd * script.deltas
         with this.timed(total):
             await self._run(speak)
-        peak = _memory("VmHWM")
+        peak = memory("VmHWM")
         this.sample |= {
             "memory": peak,
             "growth": peak - before,
@@ -68,6 +68,6 @@ class Crowd:
         self._longest = max(self._longest, (last - first) / 1e9)
 
 
-def _memory(field: str) -> int:
+def memory(field: str) -> int:
     # Not `getrusage`, whose peak a process inherits from the one that started it.
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 import trio
 
-from turnfold import Image, ProviderError, RetryPolicy, TextDelta, TurnFailed
+from turnfold import Image, ProviderError, RetryPolicy, StepLimitReached, TextDelta, TurnFailed
 
 pytestmark = pytest.mark.trio
 
@@ -93,11 +93,13 @@ async def test_a_prompt_that_overflows_fails_only_its_own_turn(host):
 
 
 @overflows
-async def test_a_result_that_overflows_does_not_block_the_session(host):
+async def test_a_result_that_overflows_is_cut_and_its_turn_goes_on(host):
     count, ran = counter(TOO_LONG)
-    async with host.open(40, tools=[count]) as session:
-        with suppress(ProviderError):
+    async with host.open(40, tools=[count], max_steps=2) as session:
+        with suppress(StepLimitReached):  # the model may well count again
             await session.send("Count the pears.")
+        assert (session.state.turn.steps, session.state.turn.set_aside) == (2, ())
+        assert "characters were cut here" in json.dumps(list(session.state.history))
     assert ran[:1] == ["pears"]
     async with host.open(2, tools=[count]) as session:
         await session.send("Hello")
