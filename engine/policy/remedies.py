@@ -12,15 +12,17 @@ from turnfold.engine.events import Remedy
 from turnfold.engine.results import Failure
 from turnfold.engine.settings import RetryPolicy
 
-_TOO_LONG = re.compile(r"too[ _](long|large)|maximum number of", re.IGNORECASE)
-# One string, picture or tool can be too long as well, and then a shorter history is no help.
-_OVERFLOW = re.compile(
-    r"context[ _](length|size|window|limit)|too[ _](many[ _](\w+ )?(tokens|images)|much media)"
-    r"|maximum (prompt|number of (\w+ )?(tokens|images|messages))|model token limit"
-    r"|(prompt|input|request|payload|entity|body|conversation|messages)"
-    r"('?: array| is| was)?[ _]too[ _](long|large)"
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window|limit)|too[ _](long|large|many[ _](\w+ )?(tokens|images))"
+    r"|too much media|maximum (prompt|number of)|model token limit|prompt exceeds"
     r"|\b(prompt|inputs?)\W{1,2}(tokens?|length)\b.{0,40}(exceed|(must|should) be)"
-    r"|prompt exceeds|reduce the length of the (messages|prompt)",
+    r"|reduce the length of the (messages|prompt)",
+    re.IGNORECASE,
+)
+# One string, picture or tool can be too long as well, and then a shorter history is no help.
+_ONE_PART = re.compile(
+    r"(string|name|description|schema|image|file|pdf|\bid|_tokens|tools\W+array)"
+    r"([ _']|\bis\b|\bwas\b){1,6}too[ _](long|large)|maximum number of (tools|functions)",
     re.IGNORECASE,
 )
 _NOT_THE_HISTORY = re.compile(
@@ -93,7 +95,8 @@ def is_overflow(failure: Failure) -> bool:
     """Says whether a rejected request was too large as a whole."""
     if failure.status == 413 or remedy_for(failure) == "use_http":
         return True
-    return bool(_OVERFLOW.search(f"{failure.code} {failure.type} {failure.message}"))
+    words = f"{failure.code} {failure.type} {failure.message}"
+    return bool(_TOO_LONG.search(_ONE_PART.sub("", words)))
 
 
 def is_server_error(failure: Failure) -> bool:
@@ -161,8 +164,8 @@ def _blames_request(failure: Failure) -> bool:
             return True
         if _SERVERS_FAULT.search(name):
             return False
-    too_long = _TOO_LONG.search(failure.message) or _OVERFLOW.search(failure.message)
-    return bool(failure.param or (too_long and not _SERVERS_FAULT.search(failure.message)))
+    too_long = _TOO_LONG.search(failure.message) and not _SERVERS_FAULT.search(failure.message)
+    return bool(failure.param or too_long)
 
 
 def _is_unexplained(failure: Failure) -> bool:

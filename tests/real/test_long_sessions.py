@@ -27,18 +27,17 @@ async def test_a_conversation_passes_the_window_and_goes_on(host, known):
     async with host.open(2, context_window=known) as session:
         for number in range(4):
             assert (await session.send(NOTE.format(n=number))).text
-        learnt = session.state.conversation.window
     async with host.open(8, context_window=known) as session:
         assert "Paris" in (await session.send("What is the capital of France?")).text
+        learnt = session.state.conversation.window
     assert logged(host, events.Summarised)
     remedies = [event.remedy for event in logged(host, events.AttemptFailed)]
     assert (remedies, learnt) == (([], None) if known else (["compact"], WINDOW))
 
 
+@pytest.mark.parametrize("host", ["llama.cpp-responses", "ollama-responses"], indirect=True)
 async def test_a_turn_moves_to_another_api_between_a_call_and_its_answer(host):
-    other = evolve(
-        host, route={"responses": "chat", "chat": "anthropic"}.get(host.route, "responses")
-    )
+    other = evolve(host, route="anthropic")
     spare = {name: value for name, value in other.options(60).items() if name not in OF_SESSION}
     ran = []
 

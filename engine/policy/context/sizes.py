@@ -53,13 +53,13 @@ def request_size(state: State) -> int:
 def window_shown_by(state: State, overflow: Failure) -> int | None:
     """Returns the most that the window can be: the error may say, and the request was too large.
 
-    It is `None` if the history cannot be the cause: no window is so small, or the request's
+    It is `None` if the history cannot be the cause: no window is so small, or the caller's own
     limit on output fills it.
     """
     found = _LIMIT.findall(overflow.message) if _IN_TOKENS.search(overflow.message) else []
     numbers = (int((a or b).replace(",", "")) for a, b in found)
     stated = min((tokens for tokens in numbers if tokens >= _SMALLEST_WINDOW), default=math.inf)
-    fields = state.conversation.request_fields or {}
+    fields = state.settings.fields
     limits = (value for name, value in fields.items() if _OUTPUT_LIMIT.fullmatch(name))
     if any(isinstance(limit, int) and limit >= 0.9 * stated for limit in limits):
         return None
