@@ -461,7 +461,7 @@ class ResponseAccepted(Conclusion):
     """Whether the model refused with no output. With `reply_due`, a search for the cause begins."""
     carried: Item | None = None
     """Fields that the provider wants back in later requests, such as the id of its container."""
-    sealed: Edit = ()
+    covered: Edit = ()
     """What that summary stands for. Spans count the earlier such items, and then the history."""
 
 

@@ -121,7 +121,7 @@ class Conversation:
     foreign: Origin | None = None
     """Set while the history is still written for another provider than the settings name."""
     original: Original | None = None
-    sealed: History = Factory(History)
+    covered: History = Factory(History)
     """What the server's own summary, at the start of the history, stands for."""
 
     @property

@@ -76,7 +76,7 @@ def translation(state: State) -> HistoryTranslated:
 
     def rewritten(part: Sequence[Item], after: Sequence[Item] = ()) -> list[Item]:
         if part[:1] == items[:1]:
-            part = server_summaries.unsealed(state, part, source)
+            part = server_summaries.spelled_out(state, part, source)
         if source == settings.dialect:  # another model of the same API
             return pairing.without_reasoning(part, source)
         translated = translate(part, settings.dialect, source, after=after)
@@ -92,7 +92,7 @@ def translation(state: State) -> HistoryTranslated:
     )
     put_by = (0 if original else split, len(head), _digest(head))
     return HistoryTranslated(
-        referring(edit_between(base, new.messages), texts_in([*held, *conversation.sealed])),
+        referring(edit_between(base, new.messages), texts_in([*held, *conversation.covered])),
         restores,
         put_by if split and not restores else None,
         _reopened(state, new.pending),

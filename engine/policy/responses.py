@@ -118,7 +118,7 @@ def _ended(state: State, draft: Draft, last: Item) -> Conclusion:
         chain=_chain(state, assembled, length) if items == assembled.items else None,
         replaces_history=summary is not None,
         carried=assembled.carried,
-        sealed=() if summary is None else server_summaries.sealed(state, items[:summary]),
+        covered=() if summary is None else server_summaries.covered(state, items[:summary]),
     )
     return embedded.handed_over(accepted) if state.settings.embedded else accepted
 

@@ -28,7 +28,7 @@ def on_history_translated(state: State, event: HistoryTranslated) -> State:
     base, skipped = (
         (original.history, original.length) if original and event.restores else (state.history, 0)
     )
-    held = texts_in([*state.history[skipped:], *conversation.sealed])
+    held = texts_in([*state.history[skipped:], *conversation.covered])
     history = edited(base, resolved(event.history, held))
     if event.original is None:
         original = None

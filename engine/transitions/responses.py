@@ -80,8 +80,8 @@ def on_response_accepted(state: State, event: ResponseAccepted) -> State:
     history = (History() if event.replaces_history else conversation.history).plus(event.items)
     sent = len(history) - len(event.items)
     if event.replaces_history:
-        known = conversation.sealed.plus_texts(list(conversation.history.texts))
-        conversation = evolve(conversation, sealed=edited(known, event.sealed))
+        known = conversation.covered.plus_texts(list(conversation.history.texts))
+        conversation = evolve(conversation, covered=edited(known, event.covered))
     outdated = conversation.changed_in_flight or event.replaces_history
     conversation = evolve(
         conversation,
@@ -133,7 +133,7 @@ def on_summarised(state: State, event: Summarised) -> State:
     if state.draft and connection.route == "http":
         connection = connection.served(state.at)
     state = evolve(state, connection=connection, draft=None, inbound=_unread(state))
-    state = revise(rewritten(state, event.history), sealed=History())
+    state = revise(rewritten(state, event.history), covered=History())
     return with_input_placed(with_usage(state, event.usage))
 
 

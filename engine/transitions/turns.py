@@ -113,7 +113,7 @@ def on_compacted(state: State, event: Compacted) -> State:
     needs_repair = state.conversation.needs_repair and bool(state.conversation.calls)
     history = edited(state.history, event.items)
     if history[:1] != state.history[:1]:
-        state = revise(state, sealed=History())
+        state = revise(state, covered=History())
     state = _starting_from(state, history)
     return revise(state, needs_repair=needs_repair, changed_in_flight=state.draft is not None)
 

@@ -188,7 +188,7 @@ def _check_nothing_lost(
     ]
     for event in log:
         if isinstance(event, events.Summarised):
-            summarised += state.conversation.sealed.texts
+            summarised += state.conversation.covered.texts
         state = reduce(state, event)
         said |= {state.turn.response.text} if state.turn.response else set()
         shortened |= isinstance(event, events.Compacted)
@@ -202,7 +202,7 @@ def _check_nothing_lost(
     if shortened:
         return
     conversation = state.conversation
-    seen = "".join([*state.history.texts, *conversation.sealed.texts, *summarised])
+    seen = "".join([*state.history.texts, *conversation.covered.texts, *summarised])
     seen += str(conversation.inbox)
     real = [text for _, result in results if (text := result.text).startswith("done by ")]
     for text in (*logged, *real):

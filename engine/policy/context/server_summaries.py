@@ -9,20 +9,20 @@ from turnfold.engine.policy.context import compaction
 from turnfold.engine.settings import DialectName
 from turnfold.engine.state import State
 
-MAX_SEALED = 1_000_000
+MAX_COVERED = 1_000_000
 """The tokens that are kept, so that a session that the server compacts does not grow for ever."""
 
 
-def sealed(state: State, preamble: Sequence[Item]) -> Edit:
+def covered(state: State, preamble: Sequence[Item]) -> Edit:
     """Returns what a new summary stands for. `preamble` is what its response has before it."""
     dialect = state.settings.dialect
-    items = [*unsealed(state, list(state.history), dialect), *preamble]
-    known = state.conversation.sealed.plus_texts(list(state.history.texts))
-    return edit_between(known, compaction.within(items, dialect_named(dialect), MAX_SEALED))
+    items = [*spelled_out(state, list(state.history), dialect), *preamble]
+    known = state.conversation.covered.plus_texts(list(state.history.texts))
+    return edit_between(known, compaction.within(items, dialect_named(dialect), MAX_COVERED))
 
 
-def unsealed(state: State, items: Sequence[Item], dialect: DialectName) -> Sequence[Item]:
+def spelled_out(state: State, items: Sequence[Item], dialect: DialectName) -> Sequence[Item]:
     """Returns the history's first items, with what the server's summary stands for in its place."""
-    if state.conversation.sealed and dialect_named(dialect).compaction_start(items[:1]) == 0:
-        return [*state.conversation.sealed, *items[1:]]
+    if state.conversation.covered and dialect_named(dialect).compaction_start(items[:1]) == 0:
+        return [*state.conversation.covered, *items[1:]]
     return items

@@ -162,11 +162,11 @@ def test_what_a_servers_compaction_stands_for_reaches_the_fallback(other):
 
 @pytest.mark.unverified
 def test_only_so_much_is_kept_behind_a_servers_compaction(monkeypatch):
-    monkeypatch.setattr(server_summaries, "MAX_SEALED", 1000)
+    monkeypatch.setattr(server_summaries, "MAX_COVERED", 1000)
     chain = Chain(["responses", "chat"], [*after(99), compacting_at(*range(5, 99, 5))], [])
     chain.worker.steps = 99
     chain.run()
-    assert fold(chain.log).conversation.sealed.size < 4400
+    assert fold(chain.log).conversation.covered.size < 4400
     assert chain.last(1).user_texts[0] == "Go" and chain.last(1).holds("steps were removed")
 
 
