@@ -2,10 +2,10 @@
 
     python -m benchmarks.embed.overhead [ROUNDS] [--litellm PATH_OF_ITS_COMMAND]
 
-The openai SDK holds conversations of 20 turns over Chat Completions with a server on loopback that
-answers at once, in 20 deltas or whole. Each round has one conversation for each way, so that all
-meet the same noise. A way's figure is its median request, less that of the bare SDK. Opening and
-closing a run count, spread over its requests.
+The openai SDK holds conversations of 20 turns as the usual agent, over Chat Completions, with a
+server on loopback that answers at once, in 20 deltas or whole. Each round has one conversation for
+each way, so that all meet the same noise. A way's figure is its median request, less that of the
+bare SDK. Opening and closing a run count, spread over its requests.
 """
 
 import argparse
@@ -27,23 +27,29 @@ from typing import Any
 import httpx2
 from openai import AsyncOpenAI, OpenAI
 
+from benchmarks.agent import INSTRUCTIONS, TOOL_SCHEMAS
 from benchmarks.script import KEY, MODEL, Script
 from turnfold import embed
 from turnfold.stores import open_store
 
 SCRIPT, TURNS = Script(deltas=20), 20
+TOOLS = [
+    {"type": "function", "function": {k: value for k, value in tool.items() if k != "type"}}
+    for tool in TOOL_SCHEMAS
+]
 Block = Callable[[], AbstractContextManager[None]]
 
 
 async def converse(api: OpenAI | AsyncOpenAI, block: Block, *, stream: bool) -> list[float]:
     """Returns the seconds of each request of one conversation."""
-    messages: list[Any] = []
+    messages: list[Any] = [{"role": "system", "content": INSTRUCTIONS}]
+    request: dict[str, Any] = {"model": MODEL, "messages": messages, "stream": stream}
     seconds, began = [], time.perf_counter()
     with block():
         for turn in range(TURNS):
             messages.append({"role": "user", "content": SCRIPT.prompt(turn)})
             asked = time.perf_counter()
-            answer: Any = api.chat.completions.create(model=MODEL, messages=messages, stream=stream)
+            answer: Any = api.chat.completions.create(**request, extra_body={"tools": TOOLS})
             if isinstance(api, AsyncOpenAI):
                 answer = await answer
                 answer = [chunk async for chunk in answer] if stream else answer
@@ -82,10 +88,15 @@ def litellm(command: str, upstream: str, key: str, folder: Path) -> Iterator[str
     local = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS")
     environment = {f"LITELLM_LOCAL_{name}": "True" for name in (*local, "POLICY_TEMPLATES")}
     environment |= {"LITELLM_MASTER_KEY": key, "HF_HUB_OFFLINE": "1", "HOME": str(folder)}
+    environment["PATH"] = "/usr/bin:/bin"
     arguments = ["--host", "127.0.0.1", "--port", port, "--config", str(folder / "litellm.yaml")]
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with running([command, *arguments], env=environment, **quiet) as process:
-        while process.poll() is None:
+    said = folder / "litellm.log"
+    with (
+        said.open("w") as log,
+        running([command, *arguments], env=environment, stdout=log, stderr=log) as process,
+    ):
+        while True:
+            assert process.poll() is None, f"LiteLLM did not start:\n{said.read_text()[-2000:]}"
             with suppress(httpx2.ConnectError):
                 httpx2.get(f"http://127.0.0.1:{port}/health/liveliness", timeout=None)
                 break

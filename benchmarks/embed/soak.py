@@ -8,6 +8,7 @@ may be lost in silence, and no response that was stored may be asked for again.
 """
 
 import argparse
+import logging
 import multiprocessing
 import os
 import random
@@ -37,12 +38,14 @@ def script(request: Request) -> Answer | Say:
 def child(library: str, url: str, folder: Path, stream: bool) -> None:
     """The program that is killed. It leaves the model's last words in a file."""
 
+    logging.disable(logging.WARNING)  # of each unknown outcome
+
     @embed.once
     def charge(cents: int) -> str:
         key = current_call().key
         with (folder / "effects").open("a") as effects:
             effects.write(f"{key}\n")
-        time.sleep(0.005)  # so that some kills fall between an effect and its result
+        time.sleep(0.02)  # so that some kills fall between an effect and its result
         return key
 
     client = {"retry": RetryPolicy(max_retries=20, delays=(0,))}
@@ -51,20 +54,21 @@ def child(library: str, url: str, folder: Path, stream: bool) -> None:
     (folder / "said").write_text(said)
 
 
-def check(folder: Path) -> int:
-    """Checks a finished run. Returns how many of its calls had an unknown outcome."""
+def check(folder: Path) -> Counter[str]:
+    """Checks a finished run. Counts its repeated effects, and its calls of unknown outcome."""
     effects = (folder / "effects").read_text().split()
     told = (folder / "said").read_text().split("\n")
     log = list(replay.read_log(folder / "runs.db", "order"))
     kinds = Counter(map(type, log))
-    assert len(effects) == len(set(effects)), f"an effect was repeated: {effects}"
     assert len(told) == STEPS * PARALLEL, told
     known = [each for each in told if each != UNKNOWN_OUTCOME]
     assert len(known) == len(set(known) & set(effects)), f"a result has no effect: {told}"
-    assert len(effects) <= len(told), f"an effect has no call: {effects}"
+    assert len(set(effects)) <= len(told), f"an effect has no call: {effects}"
     assert kinds[events.ResponseAccepted] == STEPS + 1, "a finished request was made again"
     assert verify(log) is None
-    return len(told) - len(known)
+    return Counter(
+        runs=1, repeated=len(effects) - len(set(effects)), unknown=len(told) - len(known)
+    )
 
 
 def soak(library: str, kills: int, seed: int = 0) -> Counter[str]:
@@ -94,7 +98,7 @@ def soak(library: str, kills: int, seed: int = 0) -> Counter[str]:
                         process.join()
                     assert process.exitcode in (0, -signal.SIGKILL), "the program failed"
                     counted["kills"] += bool(process.exitcode)
-                counted.update(runs=1, unknown=check(folder))
+                counted.update(check(folder))
     return counted
 
 
@@ -111,10 +115,13 @@ def main() -> None:
     for library in libraries:
         began, counted = time.monotonic(), soak(library, options.kills, options.seed)
         print(
-            f"{library}: {counted['kills']} kills in {counted['runs']} runs, 0 effects repeated, "
+            f"{library}: {counted['kills']} kills in {counted['runs']} runs, "
+            f"{counted['repeated']} effects repeated, "
             f"{counted['unknown']} outcomes unknown, {time.monotonic() - began:.0f} s",
             flush=True,
         )
+        if counted["repeated"]:
+            raise SystemExit(1)
 
 
 if __name__ == "__main__":

@@ -63,18 +63,18 @@ class _Embedding:
     def _relay(self, sent: httpx2.Request, upstream: Upstream) -> Relay | None:
         """Returns the relay for a model's request, or `None` for one that passes through."""
         run, within = blocks.current()
-        request = wire.read_request(sent, self._embedded_settings, within)
-        if request is None:
+        if (read := wire.read_request(sent, self._embedded_settings, within)) is None:
             if run:
                 run.require_online(f"{sent.method} {sent.url.path}")
             return None
+        request, secrets = read
         settings = request.settings
         fallbacks = self._fallbacks.get(settings.dialect, Fallbacks())
         if self._fallbacks and not fallbacks.providers:
             raise UsageError(f"no fallback speaks the {settings.dialect} API, as this request does")
         prices = look_up(settings.model, settings.url).prices if run else ()
         settings = evolve(settings, fallbacks=tuple(fallbacks.providers), prices=prices)
-        request, secrets = wire.without_secrets(evolve(request, settings=settings))
+        request = evolve(request, settings=settings)
         return Relay(sent, Exchange(request, run, self._sessions), upstream, secrets, fallbacks)
 
 

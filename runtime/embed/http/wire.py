@@ -15,14 +15,14 @@ from turnfold.engine.close import HINT_HEADERS, Close
 from turnfold.engine.dialects import DIALECTS
 from turnfold.engine.embedding import Request
 from turnfold.engine.events import Form, ResponseBegan
-from turnfold.engine.history.items import History
-from turnfold.engine.history.jsontext import dump, parse
+from turnfold.engine.history.items import History, Item
+from turnfold.engine.history.jsontext import MAX_DEPTH, check_depth, dump, parse, sendable
 from turnfold.engine.settings import Settings
 from turnfold.transports import Endpoint
 from turnfold.transports.endpoint.address import parse_address
 from turnfold.transports.endpoint.keys import credentials_in
 from turnfold.transports.failures import MAX_BODY, describe
-from turnfold.transports.secrets.credentials import is_secret_field
+from turnfold.transports.secrets.credentials import is_secret_field, is_secret_parameter
 from turnfold.transports.secrets.fields import Secret, withhold_request
 from turnfold.transports.secrets.scrubber import Scrubber
 
@@ -31,51 +31,76 @@ _OF_THE_LINK = frozenset({"content-encoding", "content-length", "transfer-encodi
 _ABOUT_THE_BODY = re.compile(r"accept|\w+-(beta|version)")
 
 
-def read_request(sent: httpx2.Request, settings: Settings, within: str | None) -> Request | None:
-    """Returns a request for a model's response, under `settings`, or `None` for any other."""
+def read_request(
+    sent: httpx2.Request, settings: Settings, within: str | None
+) -> tuple[Request, tuple[Secret, ...]] | None:
+    """Returns a request for a model's response, under `settings`, or `None` for any other.
+
+    Its fields have placeholders for their credentials, which are returned with it.
+    """
     path = sent.url.path.rstrip("/")
     dialect = next((each for each in DIALECTS.values() if path.endswith(each.path)), None)
     if dialect is None or sent.method != "POST":
         return None
     try:
-        body = parse(sent.content.decode())
-    except (ValueError, httpx2.RequestNotRead):
+        body = json.loads(sent.content)
+        if not isinstance(body, dict) or (items := dialect.history_in(body)) is None:
+            return None
+        body.pop(dialect.history_field, None)
+        history, (fields, secrets) = _history(items), _without_secrets(body)
+    except (ValueError, RecursionError, httpx2.RequestNotRead):
         return None
-    if not isinstance(body, dict) or (items := dialect.history_in(body)) is None:
-        return None
-    body.pop(dialect.history_field, None)
     settings = evolve(
         settings,
         model=str(body.get("model") or ""),
         dialect=dialect.name,
         url=f"{sent.url.scheme}://{sent.url.netloc.decode()}{sent.url.path}",
-        fields=body,
+        fields=fields,
         hold=settings.hold if body.get("stream") else True,
     )
-    return Request(settings, History().plus(items), within)
+    return Request(settings, history, within), secrets
 
 
-def without_secrets(request: Request) -> tuple[Request, tuple[Secret, ...]]:
-    """Returns the request with placeholders for the credentials in its fields, and those."""
-    fields = dict(request.settings.fields)
+def _history(items: list[Item]) -> History:
+    """Returns the items as a history. Raises `ValueError` if one is too deep for a log."""
+    texts = list(map(sendable, items))
+    for item, text in zip(items, texts, strict=True):
+        if text.count("{") + text.count("[") > MAX_DEPTH:  # to walk them all would cost a third
+            check_depth(item)
+    return History().plus_texts(texts)
+
+
+def _without_secrets(body: Item) -> tuple[Item, tuple[Secret, ...]]:
+    fields = dict(body)
     secrets: tuple[Secret, ...] = ()
-    for name, value in request.settings.fields.items():
+    for name, value in body.items():
         if isinstance(value, (str, list, dict)) and (withheld := _withheld(name, dump(value))):
             fields[name], secrets = withheld[0], (*secrets, *withheld[1])
-    return evolve(request, settings=evolve(request.settings, fields=fields)), secrets
+    return fields, secrets
 
 
 @lru_cache(maxsize=64)  # a program sends the same tools with every request
 def _withheld(name: str, value: str) -> tuple[Any, list[Secret]] | None:
-    logged, secrets = withhold_request({name: json.loads(value)})
+    logged, secrets = withhold_request({name: parse(value)})
     return (logged[name], secrets) if secrets else None
 
 
 def scrubber_for(sent: httpx2.Request, secrets: tuple[Secret, ...]) -> Scrubber:
     """Returns a scrubber for the credentials in a request's URL, headers and fields."""
-    address = parse_address(str(sent.url), ("https", "http"), "the request's URL")
+    signing = tuple(pair for pair in sent.headers.multi_items() if _is_secret(pair[0]))
+    return _scrubber(str(sent.url), signing, secrets)
+
+
+_is_secret = lru_cache(maxsize=256)(is_secret_parameter)
+
+
+@lru_cache(maxsize=64)
+def _scrubber(
+    url: str, headers: tuple[tuple[str, str], ...], secrets: tuple[Secret, ...]
+) -> Scrubber:
+    address = parse_address(url, ("https", "http"), "the request's URL")
     in_fields = (credential for secret in secrets for credential in secret.credentials)
-    return Scrubber([*credentials_in(address, sent.headers.items()), *in_fields])
+    return Scrubber([*credentials_in(address, headers), *in_fields])
 
 
 def with_body(sent: httpx2.Request, text: str) -> httpx2.Request:

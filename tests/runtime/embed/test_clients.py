@@ -41,6 +41,7 @@ UNANSWERED = {
     },
 }
 COMPLETION = {"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}
+DEEP = "[" * 300 + "]" * 300
 VERSION = {"anthropic-version": "2023-06-01"}
 
 
@@ -81,6 +82,10 @@ def test_the_hosts_bytes_and_headers_go_out_as_they_are(store):
         ("POST", "/responses", '{"input": "Hi", "background": true}'),
         ("POST", "/chat/completions", '{"messages": [1]}'),
         ("POST", "/chat/completions", "not JSON"),
+        pytest.param(
+            "POST", "/messages", f'{{"messages": [{{"content": {DEEP}}}]}}', id="deep item"
+        ),
+        pytest.param("POST", "/messages", f'{{"messages": [], "tools": {DEEP}}}', id="deep field"),
     ],
 )
 def test_other_requests_pass_through_once(method, path, content):
