@@ -49,7 +49,11 @@ class Journal:
 
     _writer: Writer
 
-    def __init__(self, store: Store, session: str, *, owns_store: bool) -> None:
+    def __init__(
+        self, store: Store, session: str, *, owns_store: bool, in_place: bool = False
+    ) -> None:
+        """With `in_place`, the event loop's thread is one that may block, and calls the store."""
+        self._in_place = in_place
         self._store = store
         self._session = session
         self._owns_store = owns_store
@@ -162,7 +166,7 @@ class Journal:
 
     async def _call(self, work: Callable[..., T], *arguments: object) -> T:
         try:
-            if not self._store.blocking:
+            if self._in_place or not self._store.blocking:
                 result = work(*arguments)
                 await checkpoint()  # as with any other store, events can arrive meanwhile
                 return result

@@ -10,7 +10,7 @@
 
 The program that does this is called the host. Its own threads and tasks do all the network I/O,
 with its own settings, and run its tools: see `http` and `tools`. They report to
-ordinary sessions, whose drivers live on the event loop in `background`: see `runs` and `sessions`.
+ordinary sessions, whose drivers live on the event loops in `background`: see `runs` and `sessions`.
 """
 
 from turnfold.embed.blocks import run

@@ -1,7 +1,8 @@
-"""The event loop on which embedded sessions are driven, and the two ways to wait for it.
+"""The event loops on which embedded sessions are driven, and the two ways to wait for them.
 
-It has a thread of its own, because a host may block its own loop while it waits for the log, as
-when it calls a plain tool from a coroutine.
+Each has a thread of its own, because a host may block its own loop while it waits for the log, as
+when it calls a plain tool from a coroutine. That thread calls the store too, which halves the
+switches between threads. So runs are spread over several loops, and a slow sync holds up few.
 
 Code on the host's side is written once, as coroutines that are given a `Wait`. With `blocking`
 such a coroutine never suspends, so `finish` can run it with no event loop.
@@ -22,23 +23,28 @@ from turnfold.driver.backends import current_backend
 T = TypeVar("T")
 
 
-class Wait(Protocol):
-    """Runs a job on the background loop, and returns its result. Giving up cancels the job."""
+class Loop:
+    """An event loop in a thread that starts when it is first needed."""
 
-    def __call__(self, job: Coroutine[Any, Any, T], /) -> Awaitable[T]: ...
-
-
-class _Thread:
     def __init__(self) -> None:
         self._forget()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget)
 
+    def start(self, job: Coroutine[Any, Any, T]) -> Future[T]:
+        """Starts a job. It sees none of the caller's context, such as its event loop."""
+        return Context().run(asyncio.run_coroutine_threadsafe, job, self._running())
+
+    def post(self, callback: Callable[[], object]) -> None:
+        """Has the loop call `callback`, after all that was started before it."""
+        self._running().call_soon_threadsafe(callback, context=Context())
+
     def _forget(self) -> None:
+        self.users: set[object] = set()
         self._starting = threading.RLock()  # a finalizer may post while this is held
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    def loop(self) -> asyncio.AbstractEventLoop:
+    def _running(self) -> asyncio.AbstractEventLoop:
         with self._starting:
             if self._loop is None:
                 self._loop = loop = asyncio.new_event_loop()
@@ -46,47 +52,45 @@ class _Thread:
             return self._loop
 
 
-_thread = _Thread()
+OUTSIDE_RUNS = Loop()
+"""The loop of the requests that no store can hold up."""
+
+_FOR_RUNS = [Loop() for _ in range(32)]
 
 
-def start(job: Coroutine[Any, Any, T]) -> Future[T]:
-    """Starts a job on the loop. It sees none of the caller's context, such as its event loop."""
-    return Context().run(asyncio.run_coroutine_threadsafe, job, _thread.loop())
+def least_busy() -> Loop:
+    """Returns the loop with the fewest `users`."""
+    return min(_FOR_RUNS, key=lambda loop: len(loop.users))
 
 
-async def blocking(job: Coroutine[Any, Any, T]) -> T:
+class Wait(Protocol):
+    """Returns a job's result. Giving up cancels the job, unless the caller will `insist`."""
+
+    def __call__(self, job: Future[T], /, *, insist: bool = False) -> Awaitable[T]: ...
+
+
+async def blocking(job: Future[T], /, *, insist: bool = False) -> T:
     """Waits for a job by blocking the thread."""
-    future = start(job)
     try:
-        return future.result()
+        return job.result()
     finally:
-        future.cancel()
+        if not insist:
+            job.cancel()
 
 
-async def awaiting(job: Coroutine[Any, Any, T]) -> T:
+async def awaiting(job: Future[T], /, *, insist: bool = False) -> T:
     """Waits for a job under asyncio or trio."""
     done, call_soon = anyio.Event(), current_backend().threadsafe_caller()
-    future = start(job)
-    future.add_done_callback(lambda _: call_soon(done.set))
+    job.add_done_callback(lambda _: call_soon(done.set))
+    if insist:
+        with anyio.CancelScope(shield=True):
+            await done.wait()
+        return job.result()
     try:
         await done.wait()
-        return future.result()
+        return job.result()
     finally:
-        future.cancel()
-
-
-async def insist(wait: Wait, job: Coroutine[Any, Any, T]) -> T:
-    """Waits for a job that must be done even if the host is cancelled or interrupted."""
-    future = start(job)
-
-    async def outcome() -> T:
-        return await asyncio.shield(asyncio.wrap_future(future))
-
-    if wait is blocking:
-        return future.result()
-    with anyio.CancelScope(shield=True):
-        await wait(outcome())
-    return future.result()
+        job.cancel()
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -97,8 +101,3 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
         result: T = stop.value
         return result
     raise AssertionError("a blocking coroutine was suspended")
-
-
-def post(callback: Callable[[], object]) -> None:
-    """Has the loop call `callback`, after all that was started before it."""
-    _thread.loop().call_soon_threadsafe(callback, context=Context())

@@ -105,8 +105,9 @@ class Block:
         if self._was_entered:
             raise UsageError("this block has been used: call embed.run again")
         self._was_entered = True
+        self._run.loop.users.add(self)
         try:
-            await background.insist(wait, self._open())
+            await wait(self._run.loop.start(self._open()), insist=True)
         except BaseException as error:
             await self._exit(wait, error)
             raise
@@ -116,7 +117,7 @@ class Block:
     async def _exit(self, wait: background.Wait, error: BaseException | None) -> None:
         active.discard(self._run)
         try:
-            await background.insist(wait, self._close(succeeded=error is None))
+            await wait(self._run.loop.start(self._close(succeeded=error is None)), insist=True)
         except Exception as cause:
             if cause is not error and isinstance(error, Exception | None):
                 raise
@@ -132,5 +133,6 @@ class Block:
             try:
                 await self._run.close(succeeded=succeeded)
             finally:
+                self._run.loop.users.discard(self)
                 if self._own_store:
-                    await asyncio.to_thread(self._own_store.close)
+                    self._own_store.close()

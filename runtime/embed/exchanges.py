@@ -6,6 +6,7 @@ from typing import Literal
 from attrs import frozen
 
 from turnfold.driver.logs import logger
+from turnfold.embed import background
 from turnfold.embed.runs import Run
 from turnfold.embed.sessions import EmbeddedSession, Pool
 from turnfold.engine import embedding
@@ -48,6 +49,7 @@ class Exchange:
     def __init__(self, request: Request, run: Run | None, pool: Pool) -> None:
         self._request = request
         self._run, self._pool = run, pool
+        self.loop = run.loop if run else background.OUTSIDE_RUNS
         self._session: EmbeddedSession | None = None
         self._in_flight = False
         _latest.set(object())

@@ -1,6 +1,6 @@
 """A run: the sessions that log one program's requests, and the calls that its tools may claim.
 
-All of it lives on the background loop. Other threads only read `offers`.
+All of it lives on its background `loop`. Other threads only read `offers`.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from itertools import count
 from attrs import evolve, frozen
 
 from turnfold.driver.logs import logger
+from turnfold.embed import background
 from turnfold.embed.recording import Recording
 from turnfold.embed.sessions import EmbeddedSession
 from turnfold.embed.tools.known import GUARDED, is_harmless
@@ -58,6 +59,7 @@ class Run:
         patience: float,
     ) -> None:
         self.id, self.offline = run_id, offline
+        self.loop = background.least_busy()
         self.offers: tuple[Offer, ...] = ()
         self.sessions: dict[str, EmbeddedSession] = {}
         self._store, self._repeatable = store, repeatable

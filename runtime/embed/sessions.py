@@ -1,4 +1,4 @@
-"""The driver of a session whose links and tools are the host's. It runs on the background loop."""
+"""The driver of a session whose links and tools are the host's. It runs on a background loop."""
 
 import asyncio
 import os
@@ -25,7 +25,7 @@ class EmbeddedSession(SessionDriver):
     _holds_deltas = False
 
     def __init__(self, session_id: str, store: Store) -> None:
-        journal = Journal(store, session_id, owns_store=False)
+        journal = Journal(store, session_id, owns_store=False, in_place=True)
         super().__init__(session_id, journal, reproducible=False)
         self.due: Send | None = None
         """The request that is logged, and that the host has yet to post."""
@@ -153,7 +153,7 @@ class Pool:
         """Stops the sessions, and each one that comes back later. Any thread may call this."""
         self._room = 0
         if self._idle:
-            background.post(self._stop_idle)
+            background.OUTSIDE_RUNS.post(self._stop_idle)
 
     def _stop_idle(self) -> None:
         while self._idle and self._pid == os.getpid():

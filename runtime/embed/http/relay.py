@@ -2,12 +2,12 @@
 
 import time
 import weakref
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import httpx2
 
@@ -23,6 +23,8 @@ from turnfold.transports.endpoint.headers import sign_in
 from turnfold.transports.secrets.fields import Secret, restore
 from turnfold.transports.secrets.scrubber import Scrubber
 from turnfold.transports.sse import Splitter
+
+T = TypeVar("T")
 
 _NO_RETRY = (b"x-should-retry", b"false")
 _NO_SECRETS = Scrubber()
@@ -55,10 +57,13 @@ class Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         fallbacks: Fallbacks,
     ) -> None:
         self._sent, self._exchange = sent, exchange
-        self._upstream, self._wait = upstream, upstream.wait
+        self._upstream = upstream
         self._secrets, self._fallbacks = secrets, fallbacks
-        self._end = weakref.finalize(self, background.post, exchange.end)
+        self._end = weakref.finalize(self, exchange.loop.post, exchange.end)
         self._start_attempt(0)
+
+    def _wait(self, job: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        return self._upstream.wait(self._exchange.loop.start(job))
 
     def _start_attempt(self, attempt: int) -> None:
         self._attempt = attempt
@@ -235,7 +240,7 @@ class Relay(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         with suppress(httpx2.RequestError):
             chunk = await self._upstream.read()
         for fact in self._take(chunk):
-            background.post(partial(self._exchange.note, fact))
+            self._exchange.loop.post(partial(self._exchange.note, fact))
 
     def __iter__(self) -> Iterator[bytes]:
         while (ready := background.finish(self._next_bytes())) is not None:

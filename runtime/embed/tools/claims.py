@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from turnfold.driver.logs import logger
-from turnfold.embed import background
 from turnfold.embed.runs import Offer, Run
 from turnfold.embed.sessions import EmbeddedSession
 from turnfold.engine.errors import UsageError
@@ -59,7 +58,7 @@ class Claim:
         """Logs how the tool is getting on. Any thread may call this."""
         if running := self._running:
             progress = ToolProgressed(running[1].call.key, str(text))
-            background.post(lambda: running[0].submit(progress))
+            self._run.loop.post(lambda: running[0].submit(progress))
 
     async def finish(self) -> None:
         """Logs the tool's `result`, and waits until it is stored."""
@@ -71,7 +70,7 @@ class Claim:
     def leave(self) -> None:
         """Has the outcome logged even if the host has stopped waiting. Any thread may call this."""
         if self._running or not self.began:
-            background.post(self._report)
+            self._run.loop.post(self._report)
 
     def _report(self) -> None:
         if self._running:

@@ -80,7 +80,7 @@ class _Guard:
             return await invoke()
         claim = Claim(run, idempotent=self._idempotent, blocks=not self.is_async)
         try:
-            granted = await wait(claim.make(self.name, offers))
+            granted = await wait(run.loop.start(claim.make(self.name, offers)))
             if isinstance(granted, Result):
                 return self._again(run, granted)
             claim.began = True
@@ -112,20 +112,20 @@ class _Guard:
         try:
             value = await invoke()
         except Exception as error:
-            await self._finish(wait, claim, values.kept(error, was_raised=True))
+            await self._finish(wait, run, claim, values.kept(error, was_raised=True))
             raise
         finally:
             _may_repeat.reset(repeats)
             running_call.reset(token)
             leave()
-        await self._finish(wait, claim, values.kept(value))
+        await self._finish(wait, run, claim, values.kept(value))
         return value
 
-    async def _finish(self, wait: background.Wait, claim: Claim, result: Result) -> None:
+    async def _finish(self, wait: background.Wait, run: Run, claim: Claim, result: Result) -> None:
         if result.parts == values.ONLY_DESCRIBED:
             logger.warning("a second run cannot get what %r gave: it is not data", self.name)
         claim.result = result
-        await wait(claim.finish())
+        await wait(run.loop.start(claim.finish()))
 
     def _again(self, run: Run, result: Result) -> Any:
         """Returns or raises what the tool did the first time."""

@@ -152,6 +152,7 @@ def test_the_docs_lines_repeat_nothing(name, code, tmp_path, monkeypatch):
     assert (charged, len(provider.requests)) == ([1], 2)
 
 
+@pytest.mark.timeout(300)
 def test_a_short_soak_of_kills():
     needs(*EVERYTHING)
     soak = [sys.executable, "-m", "benchmarks.embed.soak", "3"]

@@ -10,6 +10,7 @@ import httpx2
 import pytest
 
 from support.embedding import Crash, Till, agent, ask, charging, in_threads
+from support.postgres import fresh_schema
 from turnfold import (
     SessionBusy,
     SessionClosed,
@@ -363,3 +364,12 @@ def test_the_commands_work_on_a_run(client, turnfold):
 def test_bad_options_are_refused(options, store):
     with pytest.raises(UsageError):
         embed.run(**{"run_id": "r", "store": store, **options})
+
+
+def test_a_run_on_postgresql(client):
+    till = Till(crash_at=2)
+    with fresh_schema() as postgres_url, SimulatedProvider(charging(3)) as provider:
+        for _ in range(2):
+            with suppress(Crash), embed.run("r", store=postgres_url):
+                agent(provider, client, till.charge)
+    assert (till.charged, len(provider.requests)) == ([1, 2, 3], 4)
