@@ -147,7 +147,7 @@ async def test_a_watcher_that_does_not_read_holds_up_nobody_and_misses_nothing(p
 
 
 @one_loop
-async def test_deltas_that_are_relayed_while_a_session_closes_are_stored_once(place):
+async def test_events_that_are_relayed_while_a_session_closes_are_stored_once(place):
     store = open_store(place)
     open_writer = store.open
 
@@ -160,10 +160,18 @@ async def test_deltas_that_are_relayed_while_a_session_closes_are_stored_once(pl
     store.open = open_slow_to_close
     await write(place, [Say("Pruned.", deltas=7)], "First", pace=0.001)
     replay.prune(place)
-    async with open_service(store, options(SimulatedProvider(faults=[Hold()]))) as service:
+    began = anyio.Event()
+
+    async def wait():
+        began.set()
+        await anyio.sleep_forever()
+
+    provider = SimulatedProvider([Answer(Say("Wait."), Call("wait"))], pace=0.01)
+    async with open_service(store, options(provider, tools=[wait]), grace=0) as service:
         await service.submit("s", "Go")
         async with service.watch("s") as updates:
             await Screen().until(updates, TextDelta)
+            await began.wait()
     store.close()
     assert not replay.verify(replay.read_log(place, "s"))
 
