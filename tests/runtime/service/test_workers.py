@@ -136,6 +136,7 @@ async def test_workers_come_back_from_a_lost_database(postgres_url):  # noqa: F8
 
 
 @one_loop
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 async def test_a_short_soak(kind, request):
     if kind == "postgres":
