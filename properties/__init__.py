@@ -6,10 +6,13 @@ The laws of repair are in `repair_laws`, and the contract for stores is in `stor
 from turnfold.properties.histories import corrupted_histories, sound_histories
 from turnfold.properties.laws import LOG_LAWS
 from turnfold.properties.machine import SessionMachine
+from turnfold.properties.simulation.effects import happens_once
+from turnfold.properties.simulation.programs import program_schedules, simulate_program
 from turnfold.properties.simulation.runner import simulate
 from turnfold.properties.simulation.schedules import (
     Chore,
     Crash,
+    CrashAfterTool,
     Idle,
     Resume,
     Schedule,
@@ -26,6 +29,7 @@ __all__ = [
     "TRANSLATION_LAWS",
     "Chore",
     "Crash",
+    "CrashAfterTool",
     "Idle",
     "Resume",
     "Schedule",
@@ -35,8 +39,11 @@ __all__ = [
     "any_events",
     "corrupted_histories",
     "fault_schedules",
+    "happens_once",
     "logs",
+    "program_schedules",
     "simulate",
+    "simulate_program",
     "sound_histories",
     "violations",
 ]

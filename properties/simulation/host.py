@@ -2,7 +2,7 @@
 
 import inspect
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import wraps
 from typing import Any
@@ -39,9 +39,8 @@ class Observations:
     """The turns whose stop was acknowledged."""
     violations: list[str] = Factory(list)
 
-    def watch(self, given: Tool | Callable[..., Any]) -> Tool:
+    def watch(self, watched: Tool) -> Tool:
         """Wraps a tool to count its runs. A plain function runs inline, to be deterministic."""
-        watched = given if isinstance(given, Tool) else tool(given)
         if (function := watched.function) is None:
             return watched
 

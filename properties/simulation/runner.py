@@ -4,7 +4,7 @@ import re
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import trio
@@ -19,13 +19,19 @@ from turnfold.engine.reducer import fold, reduce
 from turnfold.engine.state import State
 from turnfold.engine.transitions.calls import result_of
 from turnfold.opening import open_session
+from turnfold.properties.simulation.effects import (
+    check_tools_worked,
+    no_effect_repeated,
+    tool_names,
+)
 from turnfold.properties.simulation.faulty_store import FaultyStore, InjectedFailure
 from turnfold.properties.simulation.host import DEFAULT_TOOLS, Observations, SimulatedHost
+from turnfold.properties.simulation.loops import ToolLoops
 from turnfold.properties.simulation.schedules import REFUSAL, Schedule
 from turnfold.stores import MemoryStore, Store
 from turnfold.targets import Target
 from turnfold.testing import Error, Request, Rule, Say, SimulatedProvider
-from turnfold.tools.definitions import Tool
+from turnfold.tools.definitions import Tool, tool
 from turnfold.transports import Transport
 
 _A_WEEK = 7 * 24 * 3600
@@ -39,12 +45,32 @@ def simulate(
     tools: Iterable[Tool | Callable[..., Any]] = DEFAULT_TOOLS,
     store: Store | None = None,
     transport: Callable[[SimulatedProvider], Transport] | None = None,
+    may_raise: Iterable[str] = (),
+    trio_only: bool = False,
 ) -> list[Event]:
     """Runs one schedule and returns its log. Raises `AssertionError` if a guarantee is broken.
 
     `transport` makes your own transport from the provider, which is then serving on loopback.
-    Without one, the same schedule always gives the same log.
+    Without one, the same schedule always gives the same log. A tool that only ever raised is a
+    failure, unless `may_raise` names it. Code that suits either event loop runs under asyncio,
+    unless `trio_only` is set.
     """
+    given = [each if isinstance(each, Tool) else tool(each) for each in tools]
+    ours = {each.name for each in given if each in DEFAULT_TOOLS}
+    excused = tool_names(may_raise) | ours
+    with no_effect_repeated(), closing(ToolLoops()) as loops:
+        ready = [each if trio_only or each.name in ours else loops.adapt(each) for each in given]
+        log = _simulate(schedule, ready, store, transport)
+    check_tools_worked(log, excused)
+    return log
+
+
+def _simulate(
+    schedule: Schedule,
+    tools: Iterable[Tool],
+    store: Store | None,
+    transport: Callable[[SimulatedProvider], Transport] | None,
+) -> list[Event]:
     steps, refused = iter(schedule.steps), schedule.refused
     provider = SimulatedProvider(
         lambda request: (
@@ -68,7 +94,7 @@ def simulate(
             carrier = provider.transport(schedule.dialect, schedule.route)
         options = {
             "model": "simulated",
-            "tools": [observed.watch(tool) for tool in tools],
+            "tools": list(map(observed.watch, tools)),
             "store": FaultyStore(store, schedule.disk),
             "transport": carrier,
             "dialect": getattr(carrier, "dialect", schedule.dialect),

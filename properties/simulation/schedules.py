@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import product
 from typing import Literal, TypeAlias, get_args
 
 from attrs import frozen
@@ -75,6 +76,19 @@ class Crash(Value):
 
 
 @frozen(repr=False)
+class CrashAfterTool(Value):
+    """The power fails after a tool's effect, and before its result is stored.
+
+    `call` counts the calls that get as far as a result, from 1.
+    """
+
+    call: int = 1
+
+
+DiskFault: TypeAlias = StoreFailure | Crash | CrashAfterTool
+
+
+@frozen(repr=False)
 class Schedule(Value):
     """One simulation. Its repr can be pasted into a test."""
 
@@ -83,7 +97,7 @@ class Schedule(Value):
     """The model's answers, one for each request. Later requests get plain text."""
     faults: tuple[Fault | None, ...] = ()
     handshakes: tuple[HandshakeFault | None, ...] = ()
-    disk: tuple[StoreFailure | Crash, ...] = ()
+    disk: tuple[DiskFault, ...] = ()
     dialect: DialectName = "responses"
     route: Route = "websocket"
     steering: SteeringMode = "finish"
@@ -175,6 +189,16 @@ def handshake_faults() -> st.SearchStrategy[HandshakeFault]:
     return st.sampled_from([*refusals, testing.Stall(), testing.Drop(), testing.Drop(code=1008)])
 
 
+def disk_faults(calls: int = 3) -> st.SearchStrategy[DiskFault]:
+    """Returns a strategy for one fault of the store, in a session with about this many calls."""
+    appends = st.integers(1, 20)
+    return st.one_of(
+        st.builds(CrashAfterTool, st.integers(1, max(calls, 1))),
+        st.builds(Crash, appends, st.integers(0, 8)),
+        st.builds(StoreFailure, appends, st.booleans()),
+    )
+
+
 def model_steps(calls: Sequence[Call]) -> st.SearchStrategy[Step]:
     """Returns a strategy for one response of a model that makes these calls."""
     words = st.sampled_from([testing.Say("So."), testing.Say("Let me see.", reasoning="Hm.")])
@@ -215,10 +239,6 @@ def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[
         st.builds(Idle, st.sampled_from([0.1, 100, 3100, 4000])),
         st.builds(Chore, st.sampled_from(["reopen", "warm_up", "compact", "configure", "stop"])),
     )
-    appends = st.integers(1, 20)
-    disk = st.builds(Crash, appends, st.integers(0, 8)) | st.builds(
-        StoreFailure, appends, st.booleans()
-    )
 
     def between(own: _Endpoint, fallback: _Endpoint | None) -> st.SearchStrategy[Schedule]:
         steps = model_steps(_fit_for(own[0], _fit_for((fallback or own)[0], calls)))
@@ -231,7 +251,7 @@ def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[
             steps=st.lists(steps, min_size=1, max_size=6).map(tuple),
             faults=st.lists(faults, max_size=7).map(tuple),
             handshakes=st.lists(st.none() | handshake_faults(), max_size=3).map(tuple),
-            disk=st.lists(disk, max_size=3).map(tuple),
+            disk=st.lists(disk_faults(), max_size=3).map(tuple),
             dialect=st.just(own[0]),
             route=st.just(own[1]),
             steering=st.sampled_from(get_args(SteeringMode)),
@@ -245,9 +265,18 @@ def fault_schedules(calls: Sequence[Call] = DEFAULT_CALLS) -> st.SearchStrategy[
         )
 
     fallbacks = [None] * len(_ENDPOINTS) + _ENDPOINTS
-    built = cache(between)
-    return st.tuples(st.sampled_from(_ENDPOINTS), st.sampled_from(fallbacks)).flatmap(
-        lambda endpoints: built(*endpoints)
+    built, aimed = cache(between), _crash_after_each(calls)
+    return st.sampled_from([None, *product(_ENDPOINTS, fallbacks)]).flatmap(
+        lambda endpoints: built(*endpoints) if endpoints else aimed
+    )
+
+
+def _crash_after_each(calls: Sequence[Call]) -> st.SearchStrategy[Schedule]:
+    """Returns schedules that make every call. Hypothesis begins with one, whatever its seed."""
+    return st.builds(
+        Schedule,
+        steps=st.permutations(calls).map(tuple),
+        disk=st.just(tuple(CrashAfterTool(n + 1) for n in range(len(calls)))),
     )
 
 

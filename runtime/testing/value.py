@@ -1,5 +1,6 @@
 """The short repr and the validators that steps, faults and schedules share."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -22,7 +23,7 @@ class Value:
             value = getattr(self, field.name)
             if not field.repr:
                 continue
-            if field.name in ("parts", "faults"):
+            if field.name == self._starred():
                 arguments += map(repr, value)
             elif value == self._default(field.default):
                 by_position = False
@@ -31,6 +32,10 @@ class Value:
             else:
                 arguments.append(f"{field.name}={value!r}")
         return f"{type(self).__name__}({', '.join(arguments)})"
+
+    def _starred(self) -> str | None:
+        """Returns the name of the field that the class takes as `*arguments`, if it has one."""
+        return inspect.getfullargspec(type(self)).varargs
 
     def _default(self, default: object) -> object:
         if (factory := getattr(default, "factory", None)) is None:
