@@ -9,10 +9,18 @@ from pathlib import Path
 
 import pydantic
 import pytest
+from hypothesis import given, settings
 
 from benchmarks.embed.programs import KEY, PROGRAMS
-from support.embedding import needs
+from support.embedding import QUICK, needs
 from turnfold import embed
+from turnfold.properties import (
+    CrashAfterTool,
+    Schedule,
+    happens_once,
+    program_schedules,
+    simulate_program,
+)
 from turnfold.testing import Answer, Call, Say, SimulatedProvider
 
 ROOT = Path(__file__).parents[3]
@@ -159,3 +167,37 @@ def test_a_short_soak_of_kills():
     ran = subprocess.run(soak, cwd=ROOT, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     assert ran.stdout.count("3 kills") == len(PROGRAMS)
+
+
+def test_openai_agents_under_faults_and_crashes():
+    needs("agents")
+    from agents import Agent, OpenAIResponsesModel, RunConfig, Runner, function_tool
+    from openai import AsyncOpenAI
+
+    def shop(*, idempotent):
+        @function_tool
+        @embed.once(idempotent=idempotent)
+        def pay(cents: int) -> str:
+            happens_once("the payment")
+            return "paid"
+
+        async def program(base_url, store):
+            http = embed.AsyncClient(retry=QUICK)
+            api = AsyncOpenAI(base_url=base_url, api_key=KEY, http_client=http)
+            agent = Agent("shop", model=OpenAIResponsesModel("m", api), tools=[pay])
+            async with api, embed.run("r", store=store):
+                result = await Runner.run(agent, "Go", run_config=RunConfig(tracing_disabled=True))
+            return result.final_output
+
+        return program
+
+    steps = (Answer(*[Call("pay", {"cents": 5})] * 2), Say("Done"))
+
+    @settings(max_examples=10, derandomize=True, deadline=None)
+    @given(program_schedules(steps))
+    def survives(schedule):
+        assert simulate_program(shop(idempotent=False), schedule) == "Done"
+
+    survives()
+    with pytest.raises(AssertionError, match="'the payment' happened 2 times"):
+        simulate_program(shop(idempotent=True), Schedule(steps=steps, disk=(CrashAfterTool(),)))

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from inspect import getmembers
 
 import pytest
 
@@ -27,7 +28,7 @@ from turnfold.engine.errors import UsageError
     ],
 )
 def test_a_repr_is_its_source(source):
-    value, twin = (eval(source, dict(vars(testing))) for _ in range(2))
+    value, twin = (eval(source, dict(getmembers(testing))) for _ in range(2))
     assert repr(value) == source
     assert {value} == {twin}
 
@@ -57,7 +58,7 @@ def test_a_repr_is_its_source(source):
 )
 def test_mistakes_are_explained(source, why):
     with pytest.raises(UsageError, match=why):
-        eval(source, dict(vars(testing)))
+        eval(source, dict(getmembers(testing)))
 
 
 def test_importing_loads_no_test_framework():
