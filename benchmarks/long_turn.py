@@ -52,13 +52,11 @@ class Model:
             step, self.summaries = Say("So far, so good. " * 50), self.summaries + 1
         else:
             step = Call("read", {"n": self.done + 1}) if self.done < self.steps else Say("Done.")
-        body = {
-            "model": "m",
-            "messages": [{"role": "user", "content": "."}],
-            "stream_options": {"include_usage": True},
-        }
+        body = {"model": "m", "stream_options": {"include_usage": True}}
         # The simulated provider bills ten tokens an item.
-        seen = LinkedHistory(length=self.characters // 40)
+        seen = LinkedHistory(
+            items=({"role": "user", "content": "."},), length=self.characters // 40
+        )
         request = Request(1, 1, self.route, self.dialect, "", {}, body, seen)
         name = f"{self.done}_{self.summaries}"
         pieces = APIS[self.dialect].stream(Draft(request, step, (), name, f"resp_{name}"))
