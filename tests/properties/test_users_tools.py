@@ -13,7 +13,7 @@ from turnfold.engine import encode, events
 from turnfold.properties import CrashAfterTool, Schedule, Send, happens_once, simulate
 from turnfold.testing import Answer, Call
 
-PAGE = (Path(__file__).parent.parent / "docs/verification.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/verification.md").read_text()
 RECIPE = re.search(r"```python\n(.*?)\ntest_my_tools\(\)", PAGE, re.DOTALL)[1]
 WORK = Call("work")
 
