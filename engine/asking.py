@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from turnfold.engine import events, pairing
 from turnfold.engine.dialects import dialect_named
-from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.dialects.translation import translate
+from turnfold.engine.dialects.writing.names import wire_name
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Event
 from turnfold.engine.history.edits import edit_between

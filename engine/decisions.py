@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 from turnfold.engine import pairing
 from turnfold.engine.commands import Action, Command, Dial, HangUp, Record, Wake
-from turnfold.engine.connection import ConnectionState
 from turnfold.engine.events import (
     Dialing,
     HangUpReason,
@@ -17,19 +16,18 @@ from turnfold.engine.history.edits import edit_between
 from turnfold.engine.policy import (
     calls,
     embedded,
-    failover,
     questions,
-    recovery,
     requests,
     responses,
-    search,
     spending,
     stopping,
 )
 from turnfold.engine.policy.context import compaction
+from turnfold.engine.policy.recovery import attempts, failover, search
 from turnfold.engine.results import Failure
 from turnfold.engine.settings import Route
 from turnfold.engine.state import State
+from turnfold.engine.state.connection import ConnectionState
 
 # An HTTP body ends just after its last event. Waiting for that lets the connection be reused.
 _HTTP_LINGER = 0.25
@@ -48,7 +46,7 @@ def decide(state: State) -> Sequence[Command]:
     if action := responses.conclude_frames(state):
         return (action,)
     if connection.ended:
-        return (recovery.after_close(state),)
+        return (attempts.after_close(state),)
     if state.conversation.foreign:
         return (Record(failover.translation(state)),)
     if state.settings.embedded:
@@ -60,7 +58,7 @@ def decide(state: State) -> Sequence[Command]:
         return (hang_up(connection, connection.unwanted),)
     due, reason = _link_deadline(state)
     if due is not None and state.at >= due:
-        return (recovery.after_timeout(state, reason),)
+        return (attempts.after_timeout(state, reason),)
 
     if not state.settings.embedded and (action := calls.next_action(state)):
         return (action,)

@@ -27,13 +27,13 @@ intent or conclusion that does not fit the state cannot be ours, and raises `Log
 from collections.abc import Iterable, Iterator
 from typing import Protocol, TypeVar
 
-from turnfold.engine.copying import evolve
 from turnfold.engine.dialects import dialect_named
 from turnfold.engine.errors import LogDamaged
 from turnfold.engine.events import Event, Received, RequestSent, Resumed, TurnEnded
 from turnfold.engine.log import format1
 from turnfold.engine.policy.announcements import announcements
 from turnfold.engine.state import State
+from turnfold.engine.state.copying import evolve
 from turnfold.engine.transitions.table import Step, apply
 from turnfold.engine.updates import Update
 

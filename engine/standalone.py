@@ -7,16 +7,16 @@ from attrs import evolve, frozen
 
 from turnfold.engine import events
 from turnfold.engine.commands import Command, Wake
-from turnfold.engine.connection import ConnectionState
 from turnfold.engine.decisions import dial, hang_up
-from turnfold.engine.dialects.errors import close_details
+from turnfold.engine.dialects.reading.errors import close_details
 from turnfold.engine.events import Event
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
-from turnfold.engine.policy.recovery import TIMEOUTS
-from turnfold.engine.policy.remedies import next_retry, remedy_for
+from turnfold.engine.policy.recovery.attempts import TIMEOUTS
+from turnfold.engine.policy.recovery.remedies import next_retry, remedy_for
 from turnfold.engine.results import Failure
 from turnfold.engine.settings import Settings
+from turnfold.engine.state.connection import ConnectionState
 from turnfold.engine.updates import ConnectionChanged
 
 STABLE_AFTER = 30.0

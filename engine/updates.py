@@ -4,9 +4,9 @@ from typing import Any, Literal, TypeAlias
 
 from attrs import frozen
 
-from turnfold.engine.connection import ConnectionState
 from turnfold.engine.results import Failure, Response, Usage
 from turnfold.engine.state import Call
+from turnfold.engine.state.connection import ConnectionState
 
 
 @frozen

@@ -5,7 +5,7 @@ from turnfold.connection import open_connection as open_connection
 from turnfold.driver.readers import Stream as Stream
 from turnfold.driver.tools.runner import RunningCall as RunningCall
 from turnfold.driver.tools.runner import current_call as current_call
-from turnfold.engine.dialects.errors import error_details as error_details
+from turnfold.engine.dialects.reading.errors import error_details as error_details
 from turnfold.engine.dialects.translation import Translated as Translated
 from turnfold.engine.dialects.translation import translate as translate
 from turnfold.engine.errors import FormatTooNew as FormatTooNew
@@ -63,9 +63,9 @@ from turnfold.errors import RetriesExhausted as RetriesExhausted
 from turnfold.errors import StepLimitReached as StepLimitReached
 from turnfold.errors import TurnFailed as TurnFailed
 from turnfold.opening import open_session as open_session
+from turnfold.options.targets import Target as Target
 from turnfold.session import Session as Session
 from turnfold.stores.transcripts import load_transcript as load_transcript
-from turnfold.targets import Target as Target
 from turnfold.tools.definitions import Tool as Tool
 from turnfold.tools.definitions import external_tool as external_tool
 from turnfold.tools.definitions import tool as tool

@@ -7,16 +7,16 @@ from typing import Any
 from turnfold.driver.listeners import subscribe
 from turnfold.driver.standalone import StandaloneDriver
 from turnfold.engine.close import Close
-from turnfold.engine.connection import ConnectionState, Status
 from turnfold.engine.errors import NotConnected, UsageError
 from turnfold.engine.events import Stopped, Woke
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import plain, sendable
 from turnfold.engine.results import Failure
 from turnfold.engine.settings import RetryPolicy, Settings
+from turnfold.engine.state.connection import ConnectionState, Status
 from turnfold.engine.updates import ConnectionChanged
 from turnfold.errors import error_for
-from turnfold.keywords import check_connection_keywords
+from turnfold.options.keywords import check_connection_keywords
 from turnfold.transports import DEFAULT_URL, Endpoint, LinkClosed, Transport
 from turnfold.transports.endpoint import ApiKey
 from turnfold.transports.secrets.fields import scrubber_for, withhold_request

@@ -1,7 +1,7 @@
 """The errors of a turn. After each, the session is still usable, and `resume` tries again."""
 
 from turnfold.engine.errors import TurnfoldError
-from turnfold.engine.policy.remedies import is_overflow, is_rejection
+from turnfold.engine.policy.recovery.remedies import is_overflow, is_rejection
 from turnfold.engine.results import Failure, Kind
 from turnfold.engine.updates import Reply
 

@@ -18,11 +18,11 @@ from turnfold.engine import asking
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Imported
 from turnfold.engine.settings import Budget, DialectName, RetryPolicy, Settings
-from turnfold.keywords import ENDPOINT_OPTIONS
 from turnfold.options import Setup, ToolLike
+from turnfold.options.keywords import ENDPOINT_OPTIONS
+from turnfold.options.targets import Target, reach, with_fallbacks
 from turnfold.session import Session
 from turnfold.stores import MemoryStore, Store, open_store
-from turnfold.targets import Target, reach, with_fallbacks
 from turnfold.transports import Tls, Transport
 from turnfold.transports.endpoint import ApiKey
 

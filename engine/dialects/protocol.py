@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-from turnfold.engine.dialects.defaults import Default
 from turnfold.engine.dialects.pieces import NOTES, Piece, content_pieces
-from turnfold.engine.dialects.schemas import OPENAI, SchemaRules
-from turnfold.engine.dialects.signals import Assembled, Signal
+from turnfold.engine.dialects.reading.signals import Assembled, Signal
 from turnfold.engine.dialects.view.fitting import Fitting
 from turnfold.engine.dialects.view.protocol import View
 from turnfold.engine.dialects.view.reading import gathered
+from turnfold.engine.dialects.writing.defaults import Default
+from turnfold.engine.dialects.writing.schemas import OPENAI, SchemaRules
 from turnfold.engine.errors import UsageError
 from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item

@@ -18,8 +18,9 @@ from turnfold.engine.events import Event
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump, parse, sendable
 from turnfold.engine.inspection.moments import Moment, moments
-from turnfold.engine.policy import requests, waivers
-from turnfold.engine.policy.remedies import remedy_for
+from turnfold.engine.policy import requests
+from turnfold.engine.policy.recovery import waivers
+from turnfold.engine.policy.recovery.remedies import remedy_for
 from turnfold.engine.results import Failure
 from turnfold.engine.state import State
 

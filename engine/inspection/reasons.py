@@ -9,7 +9,7 @@ from turnfold.engine.events import (
     Remedy,
     RequestSent,
 )
-from turnfold.engine.policy.recovery import TIMEOUTS
+from turnfold.engine.policy.recovery.attempts import TIMEOUTS
 from turnfold.engine.state import Call, State
 
 FOR_HANGING_UP: dict[HangUpReason, str] = {

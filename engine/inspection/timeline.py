@@ -7,7 +7,7 @@ from attrs import frozen
 
 from turnfold.engine import events, pairing
 from turnfold.engine.dialects import dialect_named
-from turnfold.engine.dialects.errors import close_details
+from turnfold.engine.dialects.reading.errors import close_details
 from turnfold.engine.events import Event
 from turnfold.engine.history.edits import Edit, appending, edit_between
 from turnfold.engine.history.items import Item

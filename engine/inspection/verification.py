@@ -20,7 +20,7 @@ from turnfold.engine.events import (
 from turnfold.engine.inspection.invariants import Invariants
 from turnfold.engine.inspection.moments import Moment, moments_of
 from turnfold.engine.log.codec import encode
-from turnfold.engine.policy.remedies import next_retry, remedy_for
+from turnfold.engine.policy.recovery.remedies import next_retry, remedy_for
 from turnfold.engine.results import Failure
 from turnfold.engine.settings import RetryPolicy
 from turnfold.engine.state import State

@@ -11,7 +11,6 @@ from cattrs import Converter
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
 from turnfold.engine import events
-from turnfold.engine.calls import Call, Calls, calls_of
 from turnfold.engine.checksum import is_whole, seal
 from turnfold.engine.errors import FormatTooNew, LogDamaged
 from turnfold.engine.events import FORMAT, Event
@@ -22,6 +21,7 @@ from turnfold.engine.history.jsontext import MAX_DEPTH, dump, parse
 from turnfold.engine.history.references import referring, resolved
 from turnfold.engine.history.rope import Rope
 from turnfold.engine.log.echoes import SHORTEST, Echoes
+from turnfold.engine.state.calls import Call, Calls, calls_of
 
 _ABSTRACT = (Event, events.Intent, events.Conclusion)
 

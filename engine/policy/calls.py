@@ -7,7 +7,7 @@ from attrs import evolve
 from turnfold.engine import pairing
 from turnfold.engine.commands import Action, CheckCall, Record, RunTool, StopTool
 from turnfold.engine.dialects import dialect_named
-from turnfold.engine.dialects.names import own_name
+from turnfold.engine.dialects.writing.names import own_name
 from turnfold.engine.events import (
     CallClosed,
     CheckStarted,

@@ -7,8 +7,8 @@ from attrs import evolve
 
 from turnfold.engine.commands import Send
 from turnfold.engine.dialects import dialect_named
-from turnfold.engine.dialects.defaults import SHORT_ITEMS
-from turnfold.engine.dialects.names import with_wire_names
+from turnfold.engine.dialects.writing.defaults import SHORT_ITEMS
+from turnfold.engine.dialects.writing.names import with_wire_names
 from turnfold.engine.events import RequestSent, SteerSent
 from turnfold.engine.history.edits import Edit, edited
 from turnfold.engine.history.items import Item

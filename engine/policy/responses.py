@@ -8,8 +8,8 @@ from attrs import evolve
 from turnfold.engine import pairing
 from turnfold.engine.commands import Action, Record
 from turnfold.engine.dialects import dialect_named
-from turnfold.engine.dialects.errors import error_details
-from turnfold.engine.dialects.signals import MALFORMED, Assembled
+from turnfold.engine.dialects.reading.errors import error_details
+from turnfold.engine.dialects.reading.signals import MALFORMED, Assembled
 from turnfold.engine.events import (
     Chain,
     Conclusion,
@@ -20,9 +20,10 @@ from turnfold.engine.events import (
 )
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
-from turnfold.engine.policy import embedded, recovery, search, soundness
+from turnfold.engine.policy import embedded, soundness
 from turnfold.engine.policy.calls import new_calls
 from turnfold.engine.policy.context import compaction, server_summaries
+from turnfold.engine.policy.recovery import attempts, search
 from turnfold.engine.policy.spending import priced
 from turnfold.engine.results import Failure, ToolCall
 from turnfold.engine.state import Draft, State
@@ -45,13 +46,13 @@ def conclude_frames(state: State) -> Action | None:
     """Returns what follows from the frames that have been read, if anything does yet."""
     draft, inbound = state.draft, state.inbound
     if draft and _is_too_large(draft):
-        return Record(recovery.failed(state, _TOO_LARGE))
+        return Record(attempts.failed(state, _TOO_LARGE))
     if draft and draft.purpose == "probe" and (draft.said or draft.reasoned):
         return Record(ProbeAnswered(accepted=True))
     if inbound is None:
         return _after_body(state, draft) if draft and state.connection.ended else None
     if inbound.signal == "errored":
-        return recovery.after_error(state, error_details(inbound.frame, state.at))
+        return attempts.after_error(state, error_details(inbound.frame, state.at))
     if inbound.signal == "ended" and draft:
         return Record(_ended(state, draft, inbound.frame))
     if inbound.signal == "steer_failed":
@@ -78,7 +79,7 @@ def _after_body(state: State, draft: Draft) -> Action | None:
         if any(dialect.is_last(parse(frame)) for frame in reversed(list(draft.frames))):
             return Record(_ended(state, draft, {}))
     failure = soundness.no_answer(draft, dialect)
-    return Record(recovery.failed(state, failure)) if failure else None
+    return Record(attempts.failed(state, failure)) if failure else None
 
 
 def _ended(state: State, draft: Draft, last: Item) -> Conclusion:
@@ -88,7 +89,7 @@ def _ended(state: State, draft: Draft, last: Item) -> Conclusion:
         items, requests = pairing.admit(dialect.without_repeats(assembled.items), dialect.name)
     except MALFORMED as error:
         unreadable = Failure(f"the response was unreadable: {error}")
-        return recovery.failed(state, soundness.no_answer(draft, dialect) or unreadable)
+        return attempts.failed(state, soundness.no_answer(draft, dialect) or unreadable)
     assembled = soundness.judged(state, assembled, requests)
     response = evolve(assembled.response, usage=priced(assembled.response.usage, state.settings))
     if draft.purpose == "summary":

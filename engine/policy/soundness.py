@@ -6,10 +6,10 @@ from contextlib import suppress
 from attrs import evolve
 
 from turnfold.engine.dialects import DIALECTS, Dialect, dialect_named
-from turnfold.engine.dialects.endings import allows_calls
-from turnfold.engine.dialects.names import own_name
-from turnfold.engine.dialects.repeats import is_object
-from turnfold.engine.dialects.signals import MALFORMED, Assembled, Mark
+from turnfold.engine.dialects.reading.endings import allows_calls
+from turnfold.engine.dialects.reading.repeats import is_object
+from turnfold.engine.dialects.reading.signals import MALFORMED, Assembled, Mark
+from turnfold.engine.dialects.writing.names import own_name
 from turnfold.engine.history.jsontext import parse
 from turnfold.engine.results import Failure, ToolCall, Usage
 from turnfold.engine.settings import Settings

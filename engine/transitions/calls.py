@@ -8,8 +8,6 @@ pending -> running -> finished
 
 from typing import Any
 
-from turnfold.engine.calls import calls_of
-from turnfold.engine.copying import evolve
 from turnfold.engine.events import (
     CallApproved,
     CallChecked,
@@ -28,6 +26,8 @@ from turnfold.engine.history.edits import edited
 from turnfold.engine.history.references import resolved
 from turnfold.engine.results import APPROVAL, Result, held_by
 from turnfold.engine.state import Call, Input, State
+from turnfold.engine.state.calls import calls_of
+from turnfold.engine.state.copying import evolve
 from turnfold.engine.transitions.conversation import require, revise, with_input_placed
 
 

@@ -2,14 +2,14 @@
 
 from typing import Any, Literal
 
-from turnfold.engine.connection import ConnectionState
-from turnfold.engine.copying import evolve
 from turnfold.engine.errors import LogDamaged
 from turnfold.engine.events import NewCall
 from turnfold.engine.history.edits import Edit, edited
 from turnfold.engine.results import Usage
 from turnfold.engine.settings import Settings
 from turnfold.engine.state import Call, Failover, Input, State
+from turnfold.engine.state.connection import ConnectionState
+from turnfold.engine.state.copying import evolve
 
 
 def require(fits: object, problem: str) -> None:

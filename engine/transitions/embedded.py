@@ -4,12 +4,12 @@ Each request brings the whole history, and gets one response. If that has calls,
 the host runs them, and their results come with its next request.
 """
 
-from turnfold.engine.calls import calls_of
-from turnfold.engine.copying import evolve
 from turnfold.engine.events import CallClaimed, RequestMade
 from turnfold.engine.history.edits import edited
 from turnfold.engine.history.references import resolved
 from turnfold.engine.state import State, Turn
+from turnfold.engine.state.calls import calls_of
+from turnfold.engine.state.copying import evolve
 from turnfold.engine.transitions import calls
 from turnfold.engine.transitions.conversation import configured, require
 

@@ -2,10 +2,18 @@
 
 from collections.abc import Sequence
 
-from turnfold.engine.copying import evolve
-from turnfold.engine.dialects.signals import MALFORMED, Begun, Ended, Errored, Mark, Reader, Signal
+from turnfold.engine.dialects.reading.signals import (
+    MALFORMED,
+    Begun,
+    Ended,
+    Errored,
+    Mark,
+    Reader,
+    Signal,
+)
 from turnfold.engine.events import Event
 from turnfold.engine.state import Draft, Inbound, State
+from turnfold.engine.state.copying import evolve
 from turnfold.engine.updates import OtherFrame, ReasoningDelta, TextDelta, Update
 
 _NO_DRAFT = Draft("answer", 0.0)

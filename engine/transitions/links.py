@@ -1,8 +1,8 @@
 """What opening, losing and giving up a link do to a session."""
 
-from turnfold.engine.copying import evolve
 from turnfold.engine.events import AttemptFailed, Closed, Dialing, Fallback, HungUp, Opened
 from turnfold.engine.state import Search, State, Waiver
+from turnfold.engine.state.copying import evolve
 from turnfold.engine.transitions.conversation import (
     detached,
     require,

@@ -1,12 +1,12 @@
 """What a change of provider does to a session."""
 
-from turnfold.engine.calls import calls_of
-from turnfold.engine.copying import evolve
 from turnfold.engine.events import Fallback, HistoryTranslated, WentBack
 from turnfold.engine.history.edits import edited
 from turnfold.engine.history.items import History
 from turnfold.engine.history.references import resolved, texts_in
 from turnfold.engine.state import Original, State
+from turnfold.engine.state.calls import calls_of
+from turnfold.engine.state.copying import evolve
 from turnfold.engine.transitions.conversation import detached, require, revise, with_settings
 
 

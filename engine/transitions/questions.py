@@ -1,8 +1,8 @@
 """What asking the host, and its answer, do to a turn."""
 
-from turnfold.engine.copying import evolve
 from turnfold.engine.events import Consulted, Consulting, ReplyRejected
 from turnfold.engine.state import Question, State
+from turnfold.engine.state.copying import evolve
 from turnfold.engine.transitions.conversation import require, revise, revise_turn, with_input_placed
 
 

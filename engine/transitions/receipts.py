@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import cattrs
 from attrs import asdict, frozen
 
-from turnfold.engine.copying import evolve
 from turnfold.engine.history.jsontext import dump
 from turnfold.engine.results import Failure
 from turnfold.engine.state import State, Ticket, Turn, TurnStatus
+from turnfold.engine.state.copying import evolve
 from turnfold.engine.transitions.conversation import revise
 from turnfold.engine.updates import Reply
 

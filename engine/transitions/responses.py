@@ -1,7 +1,5 @@
 """What requests, and the conclusions drawn from their responses, do to a session."""
 
-from turnfold.engine.calls import calls_of
-from turnfold.engine.copying import evolve
 from turnfold.engine.events import (
     HistoryRewritten,
     ProbeAnswered,
@@ -16,6 +14,8 @@ from turnfold.engine.history.edits import edited
 from turnfold.engine.history.items import History
 from turnfold.engine.history.references import resolved
 from turnfold.engine.state import Draft, Inbound, Purpose, Search, State
+from turnfold.engine.state.calls import calls_of
+from turnfold.engine.state.copying import evolve
 from turnfold.engine.transitions.conversation import (
     detached,
     opened,

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from turnfold.engine import events
-from turnfold.engine.copying import evolve
-from turnfold.engine.dialects.signals import Reader
+from turnfold.engine.dialects.reading.signals import Reader
 from turnfold.engine.errors import LogDamaged
 from turnfold.engine.events import Event
 from turnfold.engine.state import State
+from turnfold.engine.state.copying import evolve
 from turnfold.engine.transitions import (
     calls,
     embedded,

@@ -10,9 +10,6 @@ A stop ends any of the last four for good, as `stopped`. Like `idle`, that waits
 
 from collections.abc import Callable
 
-from turnfold.engine.calls import CallStatus, calls_of
-from turnfold.engine.connection import ConnectionState
-from turnfold.engine.copying import evolve
 from turnfold.engine.events import (
     Cancelled,
     Compacted,
@@ -32,6 +29,9 @@ from turnfold.engine.history.edits import edited
 from turnfold.engine.history.items import History
 from turnfold.engine.results import Failure
 from turnfold.engine.state import Call, Input, State, Ticket, Turn
+from turnfold.engine.state.calls import CallStatus, calls_of
+from turnfold.engine.state.connection import ConnectionState
+from turnfold.engine.state.copying import evolve
 from turnfold.engine.transitions.calls import without_running_check
 from turnfold.engine.transitions.conversation import (
     configured,

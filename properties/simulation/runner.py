@@ -19,6 +19,7 @@ from turnfold.engine.reducer import fold, reduce
 from turnfold.engine.state import State
 from turnfold.engine.transitions.calls import result_of
 from turnfold.opening import open_session
+from turnfold.options.targets import Target
 from turnfold.properties.simulation.effects import (
     check_tools_worked,
     no_effect_repeated,
@@ -29,7 +30,6 @@ from turnfold.properties.simulation.host import DEFAULT_TOOLS, Observations, Sim
 from turnfold.properties.simulation.loops import ToolLoops
 from turnfold.properties.simulation.schedules import REFUSAL, Schedule
 from turnfold.stores import MemoryStore, Store
-from turnfold.targets import Target
 from turnfold.testing import Error, Request, Rule, Say, SimulatedProvider
 from turnfold.tools.definitions import Tool, tool
 from turnfold.transports import Transport

@@ -12,10 +12,10 @@ from turnfold.driver.listeners import notify
 from turnfold.driver.loop import Driver
 from turnfold.engine import standalone
 from turnfold.engine.commands import Action, Dial
-from turnfold.engine.connection import ConnectionState
 from turnfold.engine.events import Received
 from turnfold.engine.settings import Settings
 from turnfold.engine.standalone import Notice, StandaloneState
+from turnfold.engine.state.connection import ConnectionState
 from turnfold.transports import Endpoint, Link, Transport
 from turnfold.transports.secrets.scrubber import Scrubber
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from typing import Any
 
-from turnfold.engine.calls import Call
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.messages import Attachment, ImagePart, TextPart
+from turnfold.engine.state.calls import Call
 from turnfold.engine.updates import Reply, TurnFinished, Update
 from turnfold.frontends.chats import Chat, Turn
 from turnfold.frontends.encoding import SSE_HEADERS, BaseEncoder, Events, Json, Part

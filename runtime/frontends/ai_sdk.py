@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 
-from turnfold.engine.calls import Call
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.messages import Attachment, ImagePart, TextPart
+from turnfold.engine.state.calls import Call
 from turnfold.engine.updates import Reply, Update
 from turnfold.frontends.chats import Chat
 from turnfold.frontends.encoding import SSE_HEADERS, BaseEncoder, Events, Json, Part, denial

@@ -6,7 +6,6 @@ from itertools import groupby
 import anyio.to_thread
 from attrs import Factory, define, frozen
 
-from turnfold.engine.calls import Call
 from turnfold.engine.dialects import dialect_named
 from turnfold.engine.errors import SessionNotFound
 from turnfold.engine.events import Event, Imported, InputAdded
@@ -14,6 +13,7 @@ from turnfold.engine.history.messages import Attachment, Message, TextPart
 from turnfold.engine.policy.outcomes import outcome
 from turnfold.engine.results import Failure, Response, Result, ToolCall
 from turnfold.engine.serving.watching import Position, Watcher
+from turnfold.engine.state.calls import Call
 from turnfold.engine.updates import (
     CallFinished,
     CallStarted,

@@ -10,10 +10,10 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Container, Iterable, Iterator
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from turnfold.engine.calls import Call
 from turnfold.engine.errors import TurnfoldError
 from turnfold.engine.events import CallDenied
 from turnfold.engine.results import Failure
+from turnfold.engine.state.calls import Call
 from turnfold.engine.transitions.calls import result_of
 from turnfold.engine.updates import (
     CallFinished,

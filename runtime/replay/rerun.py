@@ -20,9 +20,9 @@ from turnfold.engine.inspection.rerunning import (
 )
 from turnfold.engine.settings import Settings, ToolSpec
 from turnfold.engine.updates import Reply, TurnFinished
-from turnfold.keywords import ENDPOINT_OPTIONS
 from turnfold.options import Setup, ToolLike
-from turnfold.targets import NO_KEY, reach, with_fallbacks
+from turnfold.options.keywords import ENDPOINT_OPTIONS
+from turnfold.options.targets import NO_KEY, reach, with_fallbacks
 from turnfold.transports.replay import ReplayMismatch, ReplayTransport, diff
 
 # Options that only carry a session, or whose doings are facts in the log.

@@ -3,9 +3,9 @@ import pytest
 from support.play import STEADY, completed, delta, incomplete, texts
 from turnfold.engine import Close, Settings, events, stamp, standalone
 from turnfold.engine.commands import Dial, HangUp, Wake
-from turnfold.engine.connection import ConnectionState
-from turnfold.engine.dialects.errors import close_details
+from turnfold.engine.dialects.reading.errors import close_details
 from turnfold.engine.results import Failure
+from turnfold.engine.state.connection import ConnectionState
 from turnfold.engine.updates import ConnectionChanged
 
 

@@ -4,7 +4,7 @@ import json
 
 from support.play import GO, texts
 from turnfold.engine import Settings, ToolSpec
-from turnfold.engine.dialects.signals import Mark
+from turnfold.engine.dialects.reading.signals import Mark
 from turnfold.engine.pairing import ToolCall
 from turnfold.engine.results import Image, Result
 

@@ -4,7 +4,7 @@ import json
 import re
 
 from turnfold.engine.dialects import Dialect
-from turnfold.engine.dialects.signals import Assembled, Ended, Mark
+from turnfold.engine.dialects.reading.signals import Assembled, Ended, Mark
 from turnfold.engine.results import Response, ToolCall
 
 

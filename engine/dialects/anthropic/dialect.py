@@ -8,12 +8,12 @@ from attrs import evolve
 
 from turnfold.engine.dialects.anthropic import frames, pairing, view
 from turnfold.engine.dialects.anthropic.scan import blocks_of
-from turnfold.engine.dialects.defaults import Default, output_defaults, with_schema
-from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.dialects.pieces import Piece, call_pieces, content_pieces, part_pieces
 from turnfold.engine.dialects.protocol import Dialect
-from turnfold.engine.dialects.schemas import ANTHROPIC, strictest
-from turnfold.engine.dialects.signals import count
+from turnfold.engine.dialects.reading.signals import count
+from turnfold.engine.dialects.writing.defaults import Default, output_defaults, with_schema
+from turnfold.engine.dialects.writing.names import wire_name
+from turnfold.engine.dialects.writing.schemas import ANTHROPIC, strictest
 from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item
 from turnfold.engine.results import Image, Result, ToolCall

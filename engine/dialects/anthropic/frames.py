@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from turnfold.engine.dialects.anthropic.pairing import describe
-from turnfold.engine.dialects.endings import failure_in, outcome
-from turnfold.engine.dialects.errors import error_in
-from turnfold.engine.dialects.repeats import distinct, joined_arguments
-from turnfold.engine.dialects.signals import (
+from turnfold.engine.dialects.reading.endings import failure_in, outcome
+from turnfold.engine.dialects.reading.errors import error_in
+from turnfold.engine.dialects.reading.repeats import distinct, joined_arguments
+from turnfold.engine.dialects.reading.signals import (
     Assembled,
     Begun,
     Ended,

@@ -6,12 +6,17 @@ from itertools import pairwise
 from typing import ClassVar
 
 from turnfold.engine.dialects.chat import frames, pairing, view
-from turnfold.engine.dialects.defaults import Default, json_mode, output_defaults, with_schema
-from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.dialects.pieces import Piece, call_pieces, content_pieces
 from turnfold.engine.dialects.protocol import Dialect
-from turnfold.engine.dialects.schemas import strictest
 from turnfold.engine.dialects.view.fitting import ATTACHED
+from turnfold.engine.dialects.writing.defaults import (
+    Default,
+    json_mode,
+    output_defaults,
+    with_schema,
+)
+from turnfold.engine.dialects.writing.names import wire_name
+from turnfold.engine.dialects.writing.schemas import strictest
 from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump

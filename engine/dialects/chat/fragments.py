@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import Factory, define
 
-from turnfold.engine.dialects.repeats import is_object, joined_arguments
+from turnfold.engine.dialects.reading.repeats import is_object, joined_arguments
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import sendable
 

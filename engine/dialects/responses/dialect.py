@@ -5,14 +5,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import ClassVar
 
-from turnfold.engine.dialects.defaults import (
-    SHORT_ITEMS,
-    Default,
-    json_mode,
-    output_defaults,
-    with_schema,
-)
-from turnfold.engine.dialects.names import wire_name
 from turnfold.engine.dialects.pieces import NOTES, Piece, call_pieces, content_pieces
 from turnfold.engine.dialects.protocol import Dialect
 from turnfold.engine.dialects.responses import frames, pairing, view
@@ -24,7 +16,15 @@ from turnfold.engine.dialects.responses.items import (
     from_model,
     needs_reasoning,
 )
-from turnfold.engine.dialects.schemas import strictest
+from turnfold.engine.dialects.writing.defaults import (
+    SHORT_ITEMS,
+    Default,
+    json_mode,
+    output_defaults,
+    with_schema,
+)
+from turnfold.engine.dialects.writing.names import wire_name
+from turnfold.engine.dialects.writing.schemas import strictest
 from turnfold.engine.events import Remedy
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump, sendable

@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from turnfold.engine.dialects.endings import failure_in, outcome
-from turnfold.engine.dialects.errors import error_in
-from turnfold.engine.dialects.repeats import distinct
-from turnfold.engine.dialects.responses.items import OUTPUT_OF, id_field
-from turnfold.engine.dialects.responses.pairing import describe
-from turnfold.engine.dialects.signals import (
+from turnfold.engine.dialects.reading.endings import failure_in, outcome
+from turnfold.engine.dialects.reading.errors import error_in
+from turnfold.engine.dialects.reading.repeats import distinct
+from turnfold.engine.dialects.reading.signals import (
     Assembled,
     Begun,
     Ended,
@@ -19,6 +17,8 @@ from turnfold.engine.dialects.signals import (
     expect,
     word,
 )
+from turnfold.engine.dialects.responses.items import OUTPUT_OF, id_field
+from turnfold.engine.dialects.responses.pairing import describe
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
 from turnfold.engine.results import Response, ToolCall

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Literal
 
-from turnfold.engine.dialects.signals import (
+from turnfold.engine.dialects.reading.signals import (
     Assembled,
     Begun,
     Ended,

@@ -4,7 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from turnfold.engine.dialects.signals import Assembled, Ended, Errored, Mark, Signal, count, expect
+from turnfold.engine.dialects.reading.signals import (
+    Assembled,
+    Ended,
+    Errored,
+    Mark,
+    Signal,
+    count,
+    expect,
+)
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
 from turnfold.engine.log.format1.fragments import Calls, ReasoningDetails

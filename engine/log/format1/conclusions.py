@@ -8,7 +8,7 @@ from attrs import evolve
 from turnfold.engine import events, pairing
 from turnfold.engine.dialects import dialect_named
 from turnfold.engine.dialects.protocol import merged_fields
-from turnfold.engine.dialects.signals import MALFORMED
+from turnfold.engine.dialects.reading.signals import MALFORMED
 from turnfold.engine.history.edits import appending, edit_between
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse

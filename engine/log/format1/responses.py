@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from turnfold.engine.dialects.signals import (
+from turnfold.engine.dialects.reading.signals import (
     Assembled,
     Begun,
     Ended,

@@ -22,7 +22,7 @@ from turnfold.engine.history.jsontext import dump, sendable
 from turnfold.engine.pairing.trimming import step_starts
 from turnfold.engine.policy.context import sizes
 from turnfold.engine.policy.context.cutting import cut_to_fit, fair_share, room_for_results
-from turnfold.engine.policy.remedies import is_overflow
+from turnfold.engine.policy.recovery.remedies import is_overflow
 from turnfold.engine.results import Failure, Response
 from turnfold.engine.state import State
 

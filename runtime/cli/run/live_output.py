@@ -9,7 +9,7 @@ from typing import TextIO
 import click
 
 from turnfold.cli.terminal import one_line, printable
-from turnfold.engine.connection import ConnectionState
+from turnfold.engine.state.connection import ConnectionState
 from turnfold.engine.updates import (
     CallFinished,
     CallProgress,

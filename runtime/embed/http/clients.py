@@ -17,8 +17,8 @@ from turnfold.embed.http.relay import Relay, Upstream
 from turnfold.embed.sessions import Pool
 from turnfold.engine.errors import UsageError
 from turnfold.engine.settings import RetryPolicy, Settings
-from turnfold.models import look_up
-from turnfold.targets import Target
+from turnfold.options.models import look_up
+from turnfold.options.targets import Target
 
 _RETRY = RetryPolicy()
 

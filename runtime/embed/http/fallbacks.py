@@ -8,7 +8,7 @@ from attrs import Factory, define
 from turnfold.engine.errors import UsageError
 from turnfold.engine.settings import DialectName, Provider, Settings
 from turnfold.options import Setup
-from turnfold.targets import Target, with_fallbacks
+from turnfold.options.targets import Target, with_fallbacks
 from turnfold.transports import Endpoint
 from turnfold.transports.secrets.fields import Secret
 

@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from turnfold.engine.calls import Calls
 from turnfold.engine.history.index import Index
 from turnfold.engine.history.items import History
 from turnfold.engine.history.rope import Rope
 from turnfold.engine.log.codec import converter
 from turnfold.engine.state import State
+from turnfold.engine.state.calls import Calls
 from turnfold.engine.transitions.conversation import revise
 from turnfold.replay.report.abridging import abridged, abridged_item
 

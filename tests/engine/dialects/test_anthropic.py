@@ -3,7 +3,14 @@ import pytest
 from support.dialects import FILE, FULL, HOSTED, RESULTS, SCHEMA, assemble, read, request
 from support.play import GO, user
 from turnfold.engine.dialects import DIALECTS
-from turnfold.engine.dialects.signals import MALFORMED, Assembled, Begun, Ended, Errored, Mark
+from turnfold.engine.dialects.reading.signals import (
+    MALFORMED,
+    Assembled,
+    Begun,
+    Ended,
+    Errored,
+    Mark,
+)
 from turnfold.engine.results import Response, Usage
 from turnfold.engine.updates import ReasoningDelta
 

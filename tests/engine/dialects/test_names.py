@@ -6,7 +6,7 @@ import pytest
 
 from support.sessions import DIALECTS, outputs, session_with
 from turnfold import UsageError, current_call, external_tool, tool
-from turnfold.engine.dialects.names import wire_name
+from turnfold.engine.dialects.writing.names import wire_name
 from turnfold.testing import Call, Say, SimulatedProvider
 
 ODD = ["files.read", "files/read", "files read", "読む", "書く", "1.a", "a" * 65, "a" * 128]

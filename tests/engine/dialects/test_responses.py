@@ -3,7 +3,7 @@ import pytest
 from support.dialects import FILE, FULL, HOSTED, RESULTS, SCHEMA, assemble, read, request
 from support.play import GO, HI, call, completed, created, delta, incomplete, output, said
 from turnfold.engine.dialects import DIALECTS
-from turnfold.engine.dialects.signals import (
+from turnfold.engine.dialects.reading.signals import (
     MALFORMED,
     Assembled,
     Begun,

@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, create_model
 from support.dialects import request
 from turnfold.blocking import open_session
 from turnfold.engine.dialects import dialect_named
-from turnfold.engine.dialects.schemas import ANTHROPIC, OPENAI, NotStrict, strict_schema
+from turnfold.engine.dialects.writing.schemas import ANTHROPIC, OPENAI, NotStrict, strict_schema
 from turnfold.errors import OutputInvalid
 from turnfold.testing import Say, SimulatedProvider
 

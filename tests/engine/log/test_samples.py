@@ -12,7 +12,7 @@ from benchmarks.upgrade.release import conversation
 from support.postgres import fresh_schema, query
 from support.scenes import DIALECTS, SCENES, record
 from turnfold.engine import dialects, fold, reduce
-from turnfold.engine.policy import recovery, remedies
+from turnfold.engine.policy.recovery import attempts, remedies
 from turnfold.engine.state import State
 from turnfold.replay import read_log
 from turnfold.stores import open_store
@@ -59,7 +59,7 @@ def break_all_judgement(patch):
         patch.setattr(type(dialect), "error_codes", {"give_up": ".*"})
         patch.setattr(type(dialect), "error_phrases", {"give_up": ""})
     patch.setattr(remedies, "remedy_for", forbidden)
-    patch.setattr(recovery, "remedy_for", forbidden)
+    patch.setattr(attempts, "remedy_for", forbidden)
     patch.setattr("turnfold.engine.pairing.repair", forbidden)
 
 

@@ -22,11 +22,11 @@ from support.play import (
     user,
 )
 from turnfold.engine import State, advance, events, fold, reduce, stamp
-from turnfold.engine.connection import ConnectionState
 from turnfold.engine.errors import LogDamaged
 from turnfold.engine.events import Chain
 from turnfold.engine.results import Failure, Response, Usage
 from turnfold.engine.state import Turn
+from turnfold.engine.state.connection import ConnectionState
 from turnfold.engine.updates import (
     ConnectionChanged,
     Discard,

@@ -6,7 +6,7 @@ import pytest
 
 from support.sessions import session_with
 from turnfold import UsageError, blocking, open_connection, open_session
-from turnfold.keywords import check_field_keywords
+from turnfold.options.keywords import check_field_keywords
 from turnfold.testing import SimulatedProvider
 
 SLIPS = {

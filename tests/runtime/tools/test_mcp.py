@@ -9,7 +9,7 @@ from mcp.server.lowlevel import Server
 
 from support.sessions import outputs, session_with
 from turnfold import Image, Result, UsageError, mcp_tools
-from turnfold.engine.dialects.names import wire_name
+from turnfold.engine.dialects.writing.names import wire_name
 from turnfold.testing import Call, Say, SimulatedProvider
 from turnfold.tools.results import to_result
 

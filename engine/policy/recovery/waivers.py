@@ -7,8 +7,8 @@ request is refused again in words that still name it, the name was a coincidence
 import re
 
 from turnfold.engine.dialects import dialect_named
-from turnfold.engine.dialects.defaults import Default
-from turnfold.engine.policy.remedies import is_overflow
+from turnfold.engine.dialects.writing.defaults import Default
+from turnfold.engine.policy.recovery.remedies import is_overflow
 from turnfold.engine.policy.requests import carried_name, request_fields
 from turnfold.engine.results import Failure
 from turnfold.engine.state import State, Waiver

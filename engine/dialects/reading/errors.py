@@ -9,7 +9,7 @@ from typing import Any
 from attrs import evolve
 
 from turnfold.engine.close import HINT_HEADERS, Close
-from turnfold.engine.dialects.signals import Errored, word
+from turnfold.engine.dialects.reading.signals import Errored, word
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import parse
 from turnfold.engine.results import Failure

@@ -4,9 +4,6 @@ from typing import Literal, TypeAlias
 
 from attrs import Factory, frozen
 
-from turnfold.engine.calls import Call as Call
-from turnfold.engine.calls import Calls
-from turnfold.engine.connection import ConnectionState
 from turnfold.engine.events import CallClaimed, Chain, Remedy
 from turnfold.engine.history.index import Index
 from turnfold.engine.history.items import History, Item
@@ -14,6 +11,9 @@ from turnfold.engine.history.messages import Message
 from turnfold.engine.history.rope import Rope, Text
 from turnfold.engine.results import Failure, Response, Usage
 from turnfold.engine.settings import DialectName, Settings
+from turnfold.engine.state.calls import Call as Call
+from turnfold.engine.state.calls import Calls
+from turnfold.engine.state.connection import ConnectionState
 
 TurnStatus: TypeAlias = Literal["idle", "running", "paused", "interrupted", "failed", "stopped"]
 Purpose: TypeAlias = Literal["answer", "warm_up", "successor", "probe", "summary"]

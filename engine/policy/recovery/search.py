@@ -22,7 +22,12 @@ from turnfold.engine.history.edits import Edit, edit_between
 from turnfold.engine.history.items import Item
 from turnfold.engine.history.jsontext import dump
 from turnfold.engine.pairing.mending import as_text
-from turnfold.engine.policy.remedies import is_overflow, is_rejection, is_server_error, remedy_for
+from turnfold.engine.policy.recovery.remedies import (
+    is_overflow,
+    is_rejection,
+    is_server_error,
+    remedy_for,
+)
 from turnfold.engine.results import Failure
 from turnfold.engine.state import Search, State
 

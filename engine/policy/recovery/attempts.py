@@ -5,7 +5,7 @@ from attrs import evolve
 from turnfold.engine import pairing
 from turnfold.engine.commands import Action, HangUp, Record
 from turnfold.engine.dialects import dialect_named
-from turnfold.engine.dialects.errors import close_details
+from turnfold.engine.dialects.reading.errors import close_details
 from turnfold.engine.events import (
     AttemptFailed,
     Fallback,
@@ -15,9 +15,10 @@ from turnfold.engine.events import (
     Remedy,
 )
 from turnfold.engine.history.edits import edit_between
-from turnfold.engine.policy import embedded, failover, search, waivers
+from turnfold.engine.policy import embedded
 from turnfold.engine.policy.context import compaction
-from turnfold.engine.policy.remedies import (
+from turnfold.engine.policy.recovery import failover, search, waivers
+from turnfold.engine.policy.recovery.remedies import (
     is_overflow,
     next_retry,
     refuses_socket,

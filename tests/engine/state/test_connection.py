@@ -2,11 +2,11 @@ import pytest
 from attrs import evolve
 
 from turnfold.engine import Close, events
-from turnfold.engine.connection import ConnectionState
 from turnfold.engine.events import Fallback
-from turnfold.engine.policy.remedies import next_retry
+from turnfold.engine.policy.recovery.remedies import next_retry
 from turnfold.engine.results import Failure
 from turnfold.engine.settings import RetryPolicy
+from turnfold.engine.state.connection import ConnectionState
 
 LOST = Failure("lost", "connection")
 OPEN = ConnectionState("open", attempt=2, since=5, retries=1)

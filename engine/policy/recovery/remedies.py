@@ -6,11 +6,11 @@ from zlib import crc32
 from attrs import evolve
 
 from turnfold.engine.close import Close
-from turnfold.engine.connection import ConnectionState
 from turnfold.engine.dialects import DIALECTS
 from turnfold.engine.events import Remedy
 from turnfold.engine.results import Failure
 from turnfold.engine.settings import RetryPolicy
+from turnfold.engine.state.connection import ConnectionState
 
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window|limit)|too[ _](long|large|many[ _](\w+ )?(tokens|images))"

@@ -7,8 +7,8 @@ from attrs import evolve, fields_dict
 
 from turnfold.engine.errors import UsageError
 from turnfold.engine.settings import DialectName, Provider, Settings
-from turnfold.keywords import ENDPOINT_OPTIONS, SETTINGS
 from turnfold.options import Setup
+from turnfold.options.keywords import ENDPOINT_OPTIONS, SETTINGS
 from turnfold.transports import Endpoint, Transport
 from turnfold.transports.endpoint import ApiKey
 

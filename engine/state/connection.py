@@ -10,10 +10,10 @@ from typing import Literal, TypeAlias
 from attrs import Factory, frozen
 
 from turnfold.engine.close import Close
-from turnfold.engine.copying import evolve
 from turnfold.engine.events import Dialing, Fallback, HangUpReason
 from turnfold.engine.results import Failure
 from turnfold.engine.settings import Route
+from turnfold.engine.state.copying import evolve
 
 Status: TypeAlias = Literal["idle", "connecting", "open", "reconnecting", "closed"]
 

@@ -5,7 +5,7 @@ Gateways pass on the words of whichever API stands behind them, so all dialects 
 
 from typing import Literal
 
-from turnfold.engine.dialects.signals import Errored
+from turnfold.engine.dialects.reading.signals import Errored
 from turnfold.engine.results import Response
 
 _GOOD = frozenset(

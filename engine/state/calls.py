@@ -6,10 +6,10 @@ from typing import Literal, TypeAlias, overload
 
 from attrs import Factory, frozen
 
-from turnfold.engine.copying import evolve
 from turnfold.engine.events import CloseReason
 from turnfold.engine.results import Result, ToolCall
 from turnfold.engine.settings import Gate
+from turnfold.engine.state.copying import evolve
 
 CallStatus: TypeAlias = Literal["pending", "running", "stopping", "unknown", "finished"]
 

@@ -15,7 +15,7 @@ from turnfold.engine.history.jsontext import sendable
 from turnfold.engine.history.references import referring, texts_in
 from turnfold.engine.policy.context import server_summaries
 from turnfold.engine.policy.embedded import is_chained
-from turnfold.engine.policy.remedies import is_out_of_quota, is_rejection
+from turnfold.engine.policy.recovery.remedies import is_out_of_quota, is_rejection
 from turnfold.engine.results import Failure, ToolCall
 from turnfold.engine.settings import DialectName
 from turnfold.engine.state import Original, State

@@ -2,8 +2,8 @@ import pytest
 from attrs import evolve
 
 from turnfold.engine import Close
-from turnfold.engine.dialects.errors import close_details, error_details
-from turnfold.engine.policy.remedies import is_rejection, refuses_socket, remedy_for
+from turnfold.engine.dialects.reading.errors import close_details, error_details
+from turnfold.engine.policy.recovery.remedies import is_rejection, refuses_socket, remedy_for
 from turnfold.engine.results import Failure
 
 FIELDS = {"message": "No.", "code": "c", "param": "p"}

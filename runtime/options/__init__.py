@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from attrs import Factory, evolve, frozen
 
-from turnfold.engine.dialects.defaults import unfenced
+from turnfold.engine.dialects.writing.defaults import unfenced
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.jsontext import plain
 from turnfold.engine.settings import Budget, Price, RetryPolicy, Settings
-from turnfold.keywords import SETTINGS, check_field_keywords
-from turnfold.models import ModelFacts, look_up
+from turnfold.options.keywords import SETTINGS, check_field_keywords
+from turnfold.options.models import ModelFacts, look_up
 from turnfold.tools.definitions import PreparedTool, Tool, prepare
 from turnfold.transports.secrets.fields import Secret, scrubber_for, withhold
 from turnfold.transports.secrets.scrubber import Scrubber

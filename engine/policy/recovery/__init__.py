@@ -1,0 +1,1 @@
+"""What is done when an attempt fails: a retry, a mending, a search, or another provider."""
