@@ -134,7 +134,7 @@ def test_a_session_still_enforces_the_original():
     transport = SimulatedProvider([Say('{"x": 9}')]).transport("anthropic")
     stars = model_of(Annotated[int, Field(le=5)])
     with (
-        open_session(model="m", transport=transport, output=stars) as session,
+        open_session(model="m", transport=transport, output=stars, output_retries=0) as session,
         pytest.raises(OutputInvalid, match="less than or equal to 5"),
     ):
         session.send("Rate it")

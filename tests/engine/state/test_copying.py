@@ -4,7 +4,7 @@ import attrs
 import pytest
 
 from support.play import calling
-from turnfold.engine.copying import evolve
+from turnfold.engine.state.copying import evolve
 
 STATE = calling("plain").state
 PARTS = [STATE, STATE.conversation, STATE.turn, STATE.connection, STATE.conversation.calls[0]]

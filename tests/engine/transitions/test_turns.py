@@ -105,7 +105,7 @@ def test_resuming_makes_once_only_remedies_available_again():
 def test_there_is_nothing_to_resume_in_a_turn_that_is_over_or_running(scene):
     play = scene()
     before = play.state
-    assert play.resume().state == evolve(before, seq=before.seq + 1)
+    assert play.resume().state == evolve(before, seq=before.seq + 1, active_seq=before.seq + 1)
 
 
 def test_cancelling_drops_the_socket_and_the_partial_answer():
