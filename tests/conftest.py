@@ -1,6 +1,7 @@
 """Every log that a test writes in this process must pass `verify`."""
 
 import inspect
+import signal
 from functools import partialmethod
 
 import pytest
@@ -12,6 +13,8 @@ from turnfold.engine.log.codec import decode_log
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if "mix_stderr" in inspect.signature(CliRunner).parameters:  # click 8.1 merges the streams
         CliRunner.__init__ = partialmethod(CliRunner.__init__, mix_stderr=False)
     config.addinivalue_line("markers", "unverified: the test damages a log on purpose")

@@ -123,7 +123,7 @@ def test_with_no_mark_a_session_survives_a_hole_in_its_frames_and_forgets_no_cal
     def open_session(provider):
         return blocking.open_session("a", model="m", url=provider.url, tools=[charge], store=store)
 
-    script = [Call("charge"), Say("word " * 80, deltas=80), Say("Done")]
+    script = [Call("charge"), Say("word " * 320, deltas=320), Say("Done")]
     with SimulatedProvider(script, pace=0.005) as provider:
         with open_session(provider) as session:
             session.send("Hello")
@@ -139,7 +139,9 @@ def test_with_no_mark_a_session_survives_a_hole_in_its_frames_and_forgets_no_cal
         with pytest.raises(LogDamaged), open_session(provider):
             pass
 
-        log.write_bytes(punch(data, len(data) - 8192, bytes(4096)))
+        # Deltas are logged in batches. The hole is in the second, with whole ones on both sides.
+        second = data.index(b"\n", data.index(b"output_text.delta", synced))
+        log.write_bytes(punch(data, second + 1, bytes(128)))
         with open_session(provider) as session:
             assert session.resume().text == "Done"
     assert charges == [1]
