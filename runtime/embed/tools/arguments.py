@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from functools import cached_property
@@ -38,7 +38,18 @@ class Parameters:
             return named
         fits = {offer: self._fit(offer.call.arguments, values) for offer in named or offers}
         fitting = filter(fits.__getitem__, fits)
-        return sorted(fitting, key=lambda offer: (offer.has_raised, -fits[offer], -_kinship(offer)))
+        return sorted(fitting, key=lambda offer: _rank(offer, fits[offer]))
+
+    def is_ambiguous(self, matches: Sequence[Offer], values: dict[str, Any]) -> bool:
+        """Returns whether another agent's call is as likely as the first of these matches."""
+        rivals = [offer for offer in matches if offer.session_id != matches[0].session_id]
+        if not rivals:
+            return False
+        first, second = (
+            _rank(offer, self._fit(offer.call.arguments, values))
+            for offer in (matches[0], rivals[0])
+        )
+        return first == second
 
     def _fit(self, text: str, values: dict[str, Any]) -> int:
         """Returns 0 if a call's arguments contradict the values, and more the more they explain."""
@@ -78,6 +89,11 @@ class Parameters:
             return typing.get_type_hints(self._function, include_extras=True)
         except (NameError, TypeError):  # a name that only a type checker or a closure knows
             return {}
+
+
+def _rank(offer: Offer, fit: int) -> tuple[bool, int, int]:
+    """Returns a key that sorts the likeliest call first."""
+    return offer.has_raised, -fit, -_kinship(offer)
 
 
 def _kinship(offer: Offer) -> int:

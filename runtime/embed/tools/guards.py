@@ -78,6 +78,13 @@ class _Guard:
         if within and not offers and (self._idempotent or not _may_repeat.get()):
             # Another guarded tool is calling it, and that one's guard covers it.
             return await invoke()
+        if self._parameters.is_ambiguous(offers, given):
+            problem = (
+                f"{self.name!r} was not run, because agents side by side made equal calls of it, "
+                "and nothing says whose this is: give it the framework's parameter with the "
+                "tool_call_id, or give each agent its own run"
+            )
+            raise run.fail(UsageError(problem))
         claim = Claim(run, idempotent=self._idempotent, blocks=not self.is_async)
         try:
             granted = await wait(run.loop.start(claim.make(self.name, offers)))

@@ -9,6 +9,7 @@ import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 
 import pydantic
 import pytest
@@ -242,3 +243,16 @@ def test_outside_a_run_a_guard_does_nothing():
 def test_only_plain_and_async_functions_are_guarded(thing):
     with pytest.raises(UsageError, match=r"embed\.once"):
         embed.once(thing)
+
+
+def test_a_tool_that_may_be_either_of_two_agents_is_not_run(client, store):
+    till = Till()
+    with (
+        SimulatedProvider(charging(1)) as provider,
+        pytest.raises(UsageError, match="nothing says whose this is"),
+        embed.run("r", store=store),
+    ):
+        for prompt in "ab":
+            copy_context().run(ask, provider, client, prompt)
+        till.charge(1)
+    assert not till.charged

@@ -1,8 +1,11 @@
 """The real libraries, each through the client: under network faults, and run a second time."""
 
+import uuid
+from typing import Annotated
+
 import pytest
 
-from benchmarks.embed.programs import KEY, PROGRAMS, Job
+from benchmarks.embed.programs import KEY, PROGRAMS, Job, langchain
 from support.embedding import QUICK, Till, charging, in_threads, needs
 from turnfold import embed
 from turnfold.testing import (
@@ -125,6 +128,15 @@ def test_a_second_run_repeats_no_request_and_no_effect(program, stream, tmp_path
 
 def test_agents_side_by_side_keep_their_own_results_of_equal_calls(program, store):
     till = Till()
+    if program is langchain:  # its tools share no context variable with their agent's request
+        from langchain_core.tools import InjectedToolCallId
+
+        @embed.once
+        def charge(cents: int, tool_call_id: Annotated[str, InjectedToolCallId]) -> str:
+            till.charged.append(cents)
+            return f"receipt-{uuid.uuid4()}"
+
+        till.charge = charge
 
     def branch(prompt):
         return prompt, program(Job(provider.base_url, [till.charge], prompt))
