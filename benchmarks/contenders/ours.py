@@ -23,7 +23,8 @@ def settings(
     url = script.url(scheme, this.port, route)
     usual = {"model": MODEL, "api_key": KEY, "url": url, "store": this.folder, "max_steps": None}
     agent = {"instructions": INSTRUCTIONS, "tools": [tool(this.tool()), *_SPARE_TOOLS]}
-    return usual | agent | others
+    roomy = {"context_window": 10**7}  # the peers do not compact, so a long history stays whole
+    return usual | agent | roomy | others
 
 
 async def burst(this: Round, deltas: int, **where: Any) -> None:
