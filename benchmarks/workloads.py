@@ -172,19 +172,15 @@ def reopen() -> Iterator[Row]:
 
 def fold() -> Iterator[Row]:
     """Reading and folding a whole log."""
-    single, bursts = "turnfold, one frame an event", "turnfold, per frame of a burst log"
     whole, lean = "eventsourcing", "eventsourcing, deltas cut to their text"
     yield Row(
-        "Read and fold a log, per event",
+        "Read and fold a log, per frame",
         [
-            Contender(single, "our_logs.fold_log", {"singly": True}),
-            Contender(bursts, "our_logs.fold_log", {"singly": False}),
+            Contender("turnfold", "our_logs.fold_log"),
             Contender(whole, "event_sourcing.fold_log", {"whole": True}),
             Contender(lean, "event_sourcing.fold_log", {"whole": False}),
-            Contender("floor: json on each record and its frame", "our_logs.parse_log"),
-            Contender("floor: that, checksum, cattrs and a state", "our_logs.structure_log"),
         ],
-        [Goal(single, (whole,), 3), Goal(single, (lean,), None), Goal(bursts, (whole,), None)],
+        [Goal("turnfold", (whole,), 3), Goal("turnfold", (lean,), None)],
         {"turns": 100},
         rounds=21,
     )

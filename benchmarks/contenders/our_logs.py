@@ -1,66 +1,33 @@
 """Reading what turnfold wrote in real sessions with the loopback server."""
 
 import json
-from collections import deque
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import closing
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from benchmarks.contenders.ours import settings
 from benchmarks.rounds import Round, expect
-from benchmarks.script import CHAT, KEY
+from benchmarks.script import CHAT
 from turnfold import State, open_session
 from turnfold.engine import fold
-from turnfold.engine.checksum import is_whole
 from turnfold.engine.events import Received
-from turnfold.engine.log.codec import EVENT_TYPES, converter, decode_log
+from turnfold.engine.log.codec import decode_log
 from turnfold.stores import JsonlStore
-from turnfold.transports import Endpoint, Link, transport_for
 
 
-class _Trickle:
-    """A transport that hands frames over singly, as when a model writes slower than we read."""
-
-    route: Literal["websocket"] = "websocket"
-    _link: Link
-
-    def __init__(self, url: str) -> None:
-        self._transport = transport_for(Endpoint(url, api_key=KEY))
-        self._ready: deque[str] = deque()
-
-    @asynccontextmanager
-    async def connect(self) -> AsyncIterator[Link]:
-        async with self._transport.connect() as self._link:
-            yield self
-
-    async def send(self, text: str) -> None:
-        await self._link.send(text)
-
-    async def receive(self) -> Sequence[str]:
-        if not self._ready:
-            self._ready += await self._link.receive()
-        return [self._ready.popleft()]
-
-    async def aclose(self) -> None:
-        await self._transport.aclose()
-
-
-async def converse(this: Round, turns: int, *, singly: bool = False, **where: Any) -> None:
+async def converse(this: Round, turns: int, **where: Any) -> None:
     """Hold a conversation, and leave it in the store."""
     options = settings(this, CHAT, **where)
-    if singly:
-        options["transport"] = _Trickle(options.pop("url"))
     async with open_session("bench", **options) as session:
         for turn in range(turns):
             await session.send(CHAT.prompt(turn))
 
 
-async def written(this: Round, turns: int, *, singly: bool = False) -> Path:
+async def written(this: Round, turns: int) -> Path:
     """A JSONL folder that holds such a conversation. It is written once for the whole run."""
-    folder = this.shared / f"turnfold-{turns}-{singly}"
+    folder = this.shared / f"turnfold-{turns}"
     if not folder.exists():
-        await converse(this, turns, singly=singly, store=folder)
+        await converse(this, turns, store=folder)
     return folder
 
 
@@ -80,49 +47,15 @@ async def reopen(this: Round, turns: int, as_dicts: bool, store: str | Path | No
     _check(session.state, turns)
 
 
-async def fold_log(this: Round, turns: int, singly: bool) -> None:
-    """Read, verify, decode and fold every record, with no snapshot.
-
-    The unit is an event if each holds one frame, and otherwise a frame.
-    """
-    with closing(JsonlStore(await written(this, turns, singly=singly))) as store:
+async def fold_log(this: Round, turns: int) -> None:
+    """Read, verify, decode and fold every record, with no snapshot. The unit is a frame."""
+    with closing(JsonlStore(await written(this, turns))) as store:
         log = decode_log(store.read("bench"), "bench")
         sizes = [len(event.frames) for event in log if isinstance(event, Received)]
-        expect("one frame to an event", max(sizes) == 1, singly)
         with this.timed():
             state = fold(decode_log(store.read("bench"), "bench"))
-            this.stop(state.seq if singly else sum(sizes))
+            this.stop(sum(sizes))
     _check(state, turns)
-
-
-async def parse_log(this: Round, turns: int) -> None:
-    """The floor of `fold_log`: read the records, and parse each one and the frame in it.
-
-    The floors skip the few frames that are kept in pieces around an echo.
-    """
-    with closing(JsonlStore(await written(this, turns, singly=True))) as store, this.timed():
-        count = 0
-        for record in store.read("bench"):
-            count += 1
-            for frame in json.loads(record).get("frames", ()):
-                if isinstance(frame, str):
-                    json.loads(frame)
-        this.stop(count)
-
-
-async def structure_log(this: Round, turns: int) -> None:
-    """A plain fold with no reducer: the checksum, `json`, cattrs and one frozen state an event."""
-    parse, state = json.JSONDecoder().raw_decode, State()
-    parts = state.settings, state.connection, state.conversation, state.turn
-    hooks = {name: converter.get_structure_hook(kind) for name, kind in EVENT_TYPES.items()}
-    with closing(JsonlStore(await written(this, turns, singly=True))) as store, this.timed():
-        for record in filter(is_whole, store.read("bench")):
-            data = parse(record)[0]
-            if "frames" in data:
-                data["frames"] = [f for f in data["frames"] if isinstance(f, str) and parse(f)]
-            event = hooks[data["type"]](data, None)
-            state = State(event.seq, event.at, *parts)
-        this.stop(state.seq)
 
 
 async def parse_items(this: Round, turns: int) -> None:
