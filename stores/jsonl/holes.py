@@ -17,7 +17,8 @@ from turnfold.stores.jsonl.lines import blocks, record_before, records_in
 _DURABLE = re.compile("|".join(f'"type":"{kind.__name__}"' for kind in DURABLE))
 _RECEIVED = re.compile(r'"type":"Received","attempt":(\d+)')
 _RESPONSES_FRAME = re.compile(r'\\"type\\": ?\\"response\.')
-_ITEM_ID = re.compile(r'\\"item_id\\": ?\\"([^\\]+)')
+_ITEM_ID = re.compile(r'\\"item(?:_id\\": ?|\\": ?{\\"id\\": ?)\\"([^\\]+)\\"')
+_NOT_TEXT = re.compile("[^ -~]+")
 _END_OF_RECORD = re.compile(r'"crc":"\w{8}"}$')
 
 
@@ -70,15 +71,17 @@ def _is_hole(descriptor: int, offset: int, line: str, synced: int | None) -> boo
         return synced == 0 and not (line.isascii() and line.isprintable())
     if not is_whole(before):
         return False
-    return synced is not None or _is_within_response(descriptor, offset, before)
+    return synced is not None or _is_within_response(descriptor, offset, before, line)
 
 
-def _is_within_response(descriptor: int, offset: int, before: str) -> bool:
+def _is_within_response(descriptor: int, offset: int, before: str, damaged: str) -> bool:
     """Returns whether the damage at `offset` is amid one response, with no sync in sight after it.
 
     This is the best evidence that a log without a mark holds.
     """
-    if not (streams := _streams(before)):
+    # A record of frames can be many pages long, so what is left of a damaged one counts too.
+    start = _NOT_TEXT.split(damaged)[0]
+    if not (streams := _streams(start) if _ITEM_ID.search(start) else _streams(before)):
         return False
     line, resumed = "", False
     for line in chain.from_iterable(records for records, _ in blocks(descriptor, offset)):
@@ -88,8 +91,11 @@ def _is_within_response(descriptor: int, offset: int, before: str) -> bool:
             if streams.isdisjoint(_streams(line)):
                 return False
             resumed = True
-    # A last record that lost only its start may have been of any type.
-    return resumed or not _END_OF_RECORD.search(line)
+    if resumed or not _END_OF_RECORD.search(line):
+        return True
+    # A last record that lost its start may have been of any type, unless its end names an item.
+    named = _ITEM_ID.findall(_NOT_TEXT.split(line)[-1])
+    return any(item in named for _, item in streams)
 
 
 def _streams(record: str) -> set[tuple[str, str]]:

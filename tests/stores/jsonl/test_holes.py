@@ -139,9 +139,13 @@ def test_with_no_mark_a_session_survives_a_hole_in_its_frames_and_forgets_no_cal
         with pytest.raises(LogDamaged), open_session(provider):
             pass
 
-        # Deltas are logged in batches. The hole is in the second, with whole ones on both sides.
-        second = data.index(b"\n", data.index(b"output_text.delta", synced))
-        log.write_bytes(punch(data, second + 1, bytes(128)))
+        # Deltas are logged in batches, so a page may lie within one record or span several.
+        first_delta = data.index(b"output_text.delta", synced)
+        pages = range(first_delta + 128, len(data) - 4096 - 512, 509)
+        assert len(pages) > 50
+        for start in pages:
+            log.write_bytes(punch(data, start, bytes(4096)))
+            assert read(store) == data[:start].decode().split("\n")[:-1]
         with open_session(provider) as session:
             assert session.resume().text == "Done"
     assert charges == [1]
