@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from attrs import Factory, evolve, frozen
 
 from turnfold.engine.dialects.writing.defaults import unfenced
+from turnfold.engine.dialects.writing.schemas import with_maps
 from turnfold.engine.errors import UsageError
 from turnfold.engine.history.jsontext import plain
 from turnfold.engine.settings import Budget, Price, RetryPolicy, Settings
@@ -75,7 +76,7 @@ class Setup:
 
     def parse_reply(self, text: str) -> Any:
         """Returns a reply as the output type, if there is one. Raises `ValueError` for a misfit."""
-        return self.output and self.output.parse(unfenced(text))
+        return self.output and self.output.parse(with_maps(unfenced(text)))
 
     def secrets_for(self, target: int) -> tuple[Secret, ...]:
         """Returns the secrets in the request fields of one provider, numbered as in `Dialing`."""

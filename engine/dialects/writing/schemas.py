@@ -22,6 +22,7 @@ _ADVANCED_PATTERN = re.compile(r"\(\?[^:]|\\[1-9bBkpP]")
 _DROPPED = {"$defs", "definitions", "$schema", "$id", "$comment", "default", "discriminator"}
 _ANNOTATIONS = {"title", "description"}
 _STRUCTURE = {"type", "properties", "required", "additionalProperties", "items", "enum", "const"}
+_ENTRIES = "map_entries"
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 
 
@@ -36,6 +37,8 @@ class SchemaRules:
     constraints: Mapping[str, Callable[[Any], bool]]
     """For each keyword that it enforces, a test of the keyword's value."""
     allows_recursion: bool
+    lists_maps: bool = False
+    """Whether a map is asked for as a list of entries, since nothing looser can be sent."""
 
 
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
@@ -52,6 +55,7 @@ OPENAI = SchemaRules(
 ANTHROPIC = SchemaRules(
     {"format": lambda name: name in (*_FORMATS, "uri"), "minItems": lambda count: count in (0, 1)},
     allows_recursion=False,
+    lists_maps=True,
 )
 
 
@@ -71,6 +75,20 @@ def strictest(schema: Item, rules: SchemaRules) -> Item:
         return {"schema": strict_schema(schema, rules), "strict": True}
     except NotStrict:
         return {"schema": schema, "strict": False}
+
+
+def with_maps(reply: str) -> str:
+    """Returns a reply in which each list of entries is the map that it stands for."""
+
+    def to_map(value: Item) -> Item:
+        if value.keys() != {_ENTRIES}:
+            return value
+        return {entry["key"]: entry["value"] for entry in value[_ENTRIES]}
+
+    try:
+        return json.dumps(json.loads(reply, object_hook=to_map)) if _ENTRIES in reply else reply
+    except (LookupError, RecursionError, TypeError, ValueError):
+        return reply  # validation will say what is wrong with it
 
 
 class _Rewriter:
@@ -149,6 +167,8 @@ class _Rewriter:
         return self._described(node, shape)
 
     def _object(self, node: Item, place: str) -> Item:
+        if self._rules.lists_maps and (listed := _as_entries(node)):
+            node = listed
         properties = node.get("properties", {})
         has_others = node.get("additionalProperties", "properties" not in node) is not False
         is_map = not properties and (has_others or "patternProperties" in node)
@@ -215,6 +235,16 @@ def _merged(parts: list[Item], place: str) -> Item:
             elif merged[key] != value:
                 raise NotStrict(f"{place} joins schemas that differ in {key}")
     return merged
+
+
+def _as_entries(node: Item) -> Item | None:
+    """Returns the schema of a map as a list of its entries, or None for any other object."""
+    value = node.get("additionalProperties")
+    if not isinstance(value, dict) or node.keys() & {"properties", "patternProperties", "required"}:
+        return None
+    key = {"type": "string", **node.get("propertyNames", {})}
+    entry = {"properties": {"key": key, "value": value}}
+    return {"properties": {_ENTRIES: {"type": "array", "items": entry}}}
 
 
 def _item_schema(array: Item) -> Item | bool:

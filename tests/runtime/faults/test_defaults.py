@@ -2,7 +2,9 @@
 
 import json
 from dataclasses import dataclass
+from typing import Any, Literal
 
+import jsonschema
 import pytest
 
 from support.scenes import DIALECTS, LOOP, converse, fail, go, record, step
@@ -20,7 +22,7 @@ class Verdict:
 
 @dataclass
 class Tally:
-    votes: dict[str, int]
+    votes: dict[str, Any]
 
 
 def talk(dialect, script=LOOP, *rules, act=go, route="http", faults=(), **options):
@@ -154,6 +156,26 @@ def test_a_type_with_no_strict_form_is_asked_of_anthropic_in_words(options):
     assert "votes" in json.dumps(body)
     assert "output_config" not in body
     assert options.items() <= body.items()
+
+
+def test_a_map_is_enforced_by_anthropic_as_a_list_of_entries():
+    def entries(**values):
+        return {"map_entries": [{"key": key, "value": value} for key, value in values.items()]}
+
+    written = entries(north=entries(yes=2, no=1), south=entries())
+    kind = dict[str, dict[Literal["yes", "no"], int]]
+    reply, [body], _ = talk("anthropic", [Say(json.dumps(written))], output=kind)
+    assert reply.output == {"north": {"yes": 2, "no": 1}, "south": {}}
+    schema = body["output_config"]["format"]["schema"]
+    jsonschema.validate(written, schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(entries(north=entries(maybe=1)), schema)
+
+
+@pytest.mark.parametrize("broken", ['{"map_entries": [{"key": "a"}]}', '{"map_entries": [[', "[]"])
+def test_a_broken_list_of_entries_is_asked_for_again(broken):
+    reply, _, _ = talk("anthropic", [Say(broken), Say('{"a": 1}')], output=dict[str, int])
+    assert reply.output == {"a": 1}
 
 
 def test_items_are_spelled_out_for_a_host_that_needs_it_and_the_history_stays():
