@@ -92,7 +92,7 @@ class NewCall:
     """Whether the host must check it before a person is asked."""
 
 
-@frozen
+@frozen(slots=False)
 class Event:
     """An entry of the log, with its number and its time in seconds since the epoch."""
 
@@ -105,12 +105,12 @@ class Event:
         return self.seq - 1
 
 
-@frozen
+@frozen(slots=False)
 class Intent(Event):
     """A decision of the engine, logged before its effect."""
 
 
-@frozen
+@frozen(slots=False)
 class Conclusion(Intent):
     """A decision that has no effect outside. The fold applies it, and never judges again."""
 
@@ -118,7 +118,7 @@ class Conclusion(Intent):
 # The session's lifetime
 
 
-@frozen
+@frozen(slots=False)
 class Started(Event):
     """A new log. `uid` makes its calls' keys unique, and `seed` feeds its jitter."""
 
@@ -128,7 +128,7 @@ class Started(Event):
     revision: int = REVISION
 
 
-@frozen
+@frozen(slots=False)
 class Resumed(Event):
     """A writer opened the log again. The last one's socket, timers and tools are gone."""
 
@@ -137,7 +137,7 @@ class Resumed(Event):
     revision: int = REVISION
 
 
-@frozen
+@frozen(slots=False)
 class Forked(Event):
     """The events so far are a copy from `source`, where open calls may have run since."""
 
@@ -147,12 +147,12 @@ class Forked(Event):
     revision: int = REVISION
 
 
-@frozen
+@frozen(slots=False)
 class Stopped(Event):
     """The writer closed the session."""
 
 
-@frozen
+@frozen(slots=False)
 class Woke(Event):
     """The time that the engine asked to be woken at has come."""
 
@@ -164,14 +164,14 @@ Opening = Started | Resumed | Forked
 # What the host does
 
 
-@frozen
+@frozen(slots=False)
 class Configured(Event):
     """These settings hold from here on."""
 
     settings: Settings
 
 
-@frozen
+@frozen(slots=False)
 class Imported(Event):
     """The session starts from these earlier items, already repaired."""
 
@@ -181,14 +181,14 @@ class Imported(Event):
     reply_due: bool = False
 
 
-@frozen
+@frozen(slots=False)
 class Compacted(Event):
     """From here on the model sees these items in place of the history so far."""
 
     items: Edit
 
 
-@frozen
+@frozen(slots=False)
 class InputAdded(Event):
     """The user said something. With `steer`, it may enter the response in flight."""
 
@@ -200,36 +200,36 @@ class InputAdded(Event):
     """A fingerprint of keyed input as the host gave it, to know it again by."""
 
 
-@frozen
+@frozen(slots=False)
 class TurnResumed(Event):
     """The host asked for the unfinished turn to go on."""
 
     run_open_calls: bool = False
 
 
-@frozen
+@frozen(slots=False)
 class Cancelled(Event):
     """Nobody waits for the turn any more."""
 
 
-@frozen
+@frozen(slots=False)
 class StopAsked(Event):
     """The host wants the unfinished turn to end for good."""
 
 
-@frozen
+@frozen(slots=False)
 class WarmUpAsked(Event):
     """The host wants the socket open and the prompt loaded before the next turn."""
 
 
-@frozen
+@frozen(slots=False)
 class CallApproved(Event):
     """The host allows a call to run."""
 
     key: str
 
 
-@frozen
+@frozen(slots=False)
 class CallDenied(Event):
     """The host forbids a call."""
 
@@ -237,7 +237,7 @@ class CallDenied(Event):
     reason: str = ""
 
 
-@frozen
+@frozen(slots=False)
 class Consulted(Event):
     """The host has answered the `Consulting` that was logged as event `question`."""
 
@@ -246,7 +246,7 @@ class Consulted(Event):
     """Why the reply does not fit."""
 
 
-@frozen
+@frozen(slots=False)
 class RequestMade(Event):
     """Another runtime asks for one response to this history."""
 
@@ -258,7 +258,7 @@ class RequestMade(Event):
     """The key of the call whose tool made the request."""
 
 
-@frozen
+@frozen(slots=False)
 class CallClaimed(Event):
     """Another runtime is about to run a call's tool, and asks whether it may."""
 
@@ -269,14 +269,14 @@ class CallClaimed(Event):
 # What the network and the tools do
 
 
-@frozen
+@frozen(slots=False)
 class Opened(Event):
     """The connection is open."""
 
     attempt: int
 
 
-@frozen
+@frozen(slots=False)
 class ResponseBegan(Event):
     """The head of an HTTP response, which is kept for a host that may ask for it again."""
 
@@ -286,7 +286,7 @@ class ResponseBegan(Event):
     form: Form
 
 
-@frozen
+@frozen(slots=False)
 class Received(Event):
     """Frames that arrived together, each as the text that came. With none, a sign of life."""
 
@@ -294,7 +294,7 @@ class Received(Event):
     frames: tuple[str, ...]
 
 
-@frozen
+@frozen(slots=False)
 class Closed(Event):
     """The connection ended, or never opened."""
 
@@ -302,7 +302,7 @@ class Closed(Event):
     close: Close
 
 
-@frozen
+@frozen(slots=False)
 class CallChecked(Event):
     """A call's arguments are valid. Invalid ones get `ToolFinished` with an error instead."""
 
@@ -313,14 +313,14 @@ class CallChecked(Event):
     """The kind of exception that the rule raised, if it gave no answer."""
 
 
-@frozen
+@frozen(slots=False)
 class ToolBegan(Event):
     """A tool that has a timeout is now at work, having waited for the store and a thread."""
 
     key: str
 
 
-@frozen
+@frozen(slots=False)
 class ToolProgressed(Event):
     """A running tool said how it is getting on. The model is not told."""
 
@@ -328,7 +328,7 @@ class ToolProgressed(Event):
     text: str
 
 
-@frozen
+@frozen(slots=False)
 class ToolFinished(Event):
     """A tool returned or raised, or the host supplied the result."""
 
@@ -336,7 +336,7 @@ class ToolFinished(Event):
     result: Result
 
 
-@frozen
+@frozen(slots=False)
 class ToolStopped(Event):
     """A tool was cancelled before it finished, or so early that it never `began`."""
 
@@ -347,7 +347,7 @@ class ToolStopped(Event):
 # What the engine decides
 
 
-@frozen
+@frozen(slots=False)
 class Dialing(Intent):
     """A connection is about to be opened."""
 
@@ -357,7 +357,7 @@ class Dialing(Intent):
     """The number of the fallback to dial, from 1, or 0 for the session's own provider."""
 
 
-@frozen
+@frozen(slots=False)
 class HungUp(Intent):
     """We are about to drop the connection."""
 
@@ -365,7 +365,7 @@ class HungUp(Intent):
     reason: HangUpReason
 
 
-@frozen
+@frozen(slots=False)
 class RequestSent(Intent):
     """History items `start` to `end` are about to be sent, and may reach the server."""
 
@@ -385,7 +385,7 @@ class RequestSent(Intent):
     """The history that a request for a summary sends in place of the real one."""
 
 
-@frozen
+@frozen(slots=False)
 class SteerSent(Intent):
     """The input that was logged as event `input` is about to be sent as a steer."""
 
@@ -396,28 +396,28 @@ class SteerSent(Intent):
     """The id of the response that it steers."""
 
 
-@frozen
+@frozen(slots=False)
 class CheckStarted(Intent):
     """The host is about to check a call."""
 
     key: str
 
 
-@frozen
+@frozen(slots=False)
 class ToolStarted(Intent):
     """A tool is about to run."""
 
     key: str
 
 
-@frozen
+@frozen(slots=False)
 class ToolStopping(Intent):
     """A running tool is about to be cancelled."""
 
     key: str
 
 
-@frozen
+@frozen(slots=False)
 class CallClosed(Intent):
     """A placeholder answers a call that has no real result."""
 
@@ -426,7 +426,7 @@ class CallClosed(Intent):
     text: str
 
 
-@frozen
+@frozen(slots=False)
 class TurnEnded(Intent):
     """The turn's outcome is about to be returned."""
 
@@ -435,7 +435,7 @@ class TurnEnded(Intent):
     """Why it fails, if that is for a limit and not for a failed attempt."""
 
 
-@frozen
+@frozen(slots=False)
 class Consulting(Intent):
     """The host is about to be asked whether the next step may begin, or whether a reply fits."""
 
@@ -445,7 +445,7 @@ class Consulting(Intent):
 # What the engine concludes
 
 
-@frozen
+@frozen(slots=False)
 class ResponseAccepted(Conclusion):
     """The response in flight has finished, and these items of it enter the history."""
 
@@ -465,7 +465,7 @@ class ResponseAccepted(Conclusion):
     """What that summary stands for. Spans count the earlier such items, and then the history."""
 
 
-@frozen
+@frozen(slots=False)
 class AttemptFailed(Conclusion):
     """The latest connection attempt, or the request on it, has failed."""
 
@@ -495,7 +495,7 @@ class AttemptFailed(Conclusion):
     """What a response used that was whole, but of no use."""
 
 
-@frozen
+@frozen(slots=False)
 class SteerAnswered(Conclusion):
     """The server has queued a steer, refused it, or taken it into a response that has begun."""
 
@@ -504,7 +504,7 @@ class SteerAnswered(Conclusion):
     """Whether the response that the server would have begun for the steer is not coming."""
 
 
-@frozen
+@frozen(slots=False)
 class ResultsAdded(Conclusion):
     """Every open call has its result, and these enter the history."""
 
@@ -512,7 +512,7 @@ class ResultsAdded(Conclusion):
     """Its new items hold references to the results."""
 
 
-@frozen
+@frozen(slots=False)
 class LateResultNoted(Conclusion):
     """A call's real result came after its placeholder, and these items will tell the model."""
 
@@ -521,7 +521,7 @@ class LateResultNoted(Conclusion):
     """They hold references to the result."""
 
 
-@frozen
+@frozen(slots=False)
 class HistoryRewritten(Conclusion):
     """The history is replaced, since the provider would reject it or it has grown too long."""
 
@@ -529,7 +529,7 @@ class HistoryRewritten(Conclusion):
     reason: Literal["repaired", "rejected", "shortened"]
 
 
-@frozen
+@frozen(slots=False)
 class ProbeAnswered(Conclusion):
     """The provider has accepted or refused a request with some of the history left out."""
 
@@ -537,7 +537,7 @@ class ProbeAnswered(Conclusion):
     usage: Usage = Usage()
 
 
-@frozen
+@frozen(slots=False)
 class SearchEnded(Conclusion):
     """The search for what the provider rejects is over."""
 
@@ -548,7 +548,7 @@ class SearchEnded(Conclusion):
     """What was taken out of the history, in words."""
 
 
-@frozen
+@frozen(slots=False)
 class Summarised(Conclusion):
     """The history is replaced by one in which a summary stands for its older part."""
 
@@ -556,19 +556,19 @@ class Summarised(Conclusion):
     usage: Usage = Usage()
 
 
-@frozen
+@frozen(slots=False)
 class ReplyRejected(Conclusion):
     """The reply does not fit the host's output type, and these items ask the model for another."""
 
     items: tuple[Item, ...]
 
 
-@frozen
+@frozen(slots=False)
 class WentBack(Conclusion):
     """The cool-down is over, and the session's own provider takes over from a fallback."""
 
 
-@frozen
+@frozen(slots=False)
 class HistoryTranslated(Conclusion):
     """The conversation is rewritten for the provider that the settings now name."""
 
@@ -588,7 +588,7 @@ class HistoryTranslated(Conclusion):
 # What pruning leaves
 
 
-@frozen
+@frozen(slots=False)
 class Pruned(Event):
     """A stand-in for `count` events, up to this number, that held a finished response's frames."""
 

@@ -26,6 +26,7 @@ from turnfold.transports.protocol import Link
 from turnfold.transports.secrets.scrubber import Scrubber
 from turnfold.transports.sse import Body
 from turnfold.transports.tasks import in_background
+from turnfold.transports.wakeups import new_wakeup
 
 _MAX_UNREAD = 64 << 10  # characters
 
@@ -82,7 +83,7 @@ class _HttpLink:
         self._endpoint = endpoint
         self._headers = headers
         self._inbox = inbox
-        self._changed = anyio.Event()  # set by `send`, and when frames enter or leave the inbox
+        self._changed = new_wakeup()  # by `send`, and when frames enter or leave the inbox
         self._unread = 0
         self._body: bytes | None = None
 
@@ -92,19 +93,20 @@ class _HttpLink:
         if self._body is not None:
             raise UsageError("An HTTP link serves one request. Connect again for the next.")
         self._body = encodable(text).encode()
-        self._changed.set()
+        self._changed.notify()
 
     async def receive(self) -> Sequence[str]:
-        frames = await self._inbox.take(self._wait_for_change)
+        frames = await self._inbox.take(self._changed.wait)
+        if self._unread >= _MAX_UNREAD:
+            self._changed.notify()
         self._unread = 0
-        self._changed.set()
         return frames
 
     async def exchange(self, connection: HttpConnection) -> None:
         """Posts the request once there is one, reads the response, and frees the connection."""
         try:
             while self._body is None:
-                await self._wait_for_change()
+                await self._changed.wait()
             with self._inbox.ending_on_failure():
                 async with aclosing(await self._post(connection, self._body)) as response:
                     close = await self._read(response)
@@ -113,15 +115,10 @@ class _HttpLink:
             self._inbox.end(HUNG_UP)
             raise
         finally:
-            self._changed.set()
+            self._changed.notify()
             connection.in_use = False
             if not connection.is_idle():
                 await connection.aclose()
-
-    async def _wait_for_change(self) -> None:
-        if self._changed.is_set():
-            self._changed = anyio.Event()
-        await self._changed.wait()
 
     async def _post(self, connection: HttpConnection, body: bytes) -> httpcore2.Response:
         server, proxy = self._endpoint.address, self._endpoint.proxy_address
@@ -142,14 +139,14 @@ class _HttpLink:
                 async for frame in frames:
                     self._inbox.frames.append(frame)
                     self._unread += len(frame)
-                    self._changed.set()
+                    self._changed.notify()
                     while self._unread >= _MAX_UNREAD:
-                        await self._wait_for_change()
+                        await self._changed.wait()
         return Close(code=1000)
 
     def _note_life(self) -> None:
         self._inbox.alive = True
-        self._changed.set()
+        self._changed.notify()
 
 
 def _problem_with(status: int, headers: httpx2.Headers) -> str | None:

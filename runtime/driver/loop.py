@@ -28,6 +28,7 @@ from turnfold.engine.commands import Action, Command, Record, Wake
 from turnfold.engine.errors import SessionClosed
 from turnfold.engine.events import DURABLE, Event, Stopped, Woke
 from turnfold.engine.reducer import Position, stamp
+from turnfold.transports.wakeups import new_wakeup
 
 S = TypeVar("S", bound=Position)
 
@@ -64,7 +65,7 @@ class Driver(ABC, Generic[S]):
         self._outbox: deque[_Effects] = deque()
         self._last_stored = self._last_durable = -1  # event numbers; -1 until the log is loaded
         self._wake_at = self._write_by = self._asleep_until = math.inf
-        self._has_work, self._changed = anyio.Event(), anyio.Event()
+        self._has_work, self._changed = new_wakeup(), new_wakeup()
         self._has_events = self._stopping = self._finished = False
         self._failure: Exception | None = None
         self._failure_was_raised = False
@@ -162,7 +163,7 @@ class Driver(ABC, Generic[S]):
             elif effects.updates:
                 self._publish(effects.seq, effects.updates)
             self._schedule_work(now)
-            self._changed.set()
+            self._changed.notify()
         except Exception as error:
             self.fail(error)
 
@@ -179,7 +180,7 @@ class Driver(ABC, Generic[S]):
         """Waits for a state that meets `condition`."""
         while not condition(self.state):
             self.check()
-            await self._wait_for_change()
+            await self._changed.wait()
         if self._failure:
             self.check()
 
@@ -188,21 +189,21 @@ class Driver(ABC, Generic[S]):
         if self._has_events and not self._stopping:
             self.submit(Stopped())
         self._stopping = True
-        self._has_work.set()
+        self._has_work.notify()
 
     async def wind_up(self) -> None:
         """Ends the run, and waits until its tools have ended or been abandoned."""
         self.stop()
         while not self._finished:
-            await self._wait_for_change()
+            await self._changed.wait()
 
     def fail(self, error: Exception) -> None:
         """Ends the run with `error`. Nothing more is appended."""
         if self._failure is None:
             self._failure = error
             self._abort(error)
-        self._changed.set()
-        self._has_work.set()
+        self._changed.notify()
+        self._has_work.notify()
 
     def _step(self, fact: Event, now: float, published: bool) -> _Effects:
         """Reduces a fact, and then each command's intent, until nothing is due."""
@@ -240,7 +241,7 @@ class Driver(ABC, Generic[S]):
             self._write_by = now + _WRITE_INTERVAL - (now - self._write_phase) % _WRITE_INTERVAL
         due = min(self._wake_at, self._write_by)
         if self._outbox or self._stopping or due < self._asleep_until:
-            self._has_work.set()
+            self._has_work.notify()
 
     @trio.lowlevel.enable_ki_protection  # Ctrl-C goes to the program's task, and not into an append
     async def _run(self) -> None:
@@ -269,7 +270,7 @@ class Driver(ABC, Generic[S]):
     async def _work(self) -> None:
         """Appends, and reports `Woke`, as each falls due, until the driver stops."""
         self._last_stored = self.state.seq
-        self._changed.set()
+        self._changed.notify()
         # If the last writer's clock was ahead of ours, every wait would be longer by that much.
         self._clock.advance_to(self.state.at)
         while not self._failure:
@@ -283,9 +284,7 @@ class Driver(ABC, Generic[S]):
                 self.submit(Woke(at=self._wake_at))
             else:
                 self._asleep_until = min(self._wake_at, self._write_by)
-                self._has_work = anyio.Event()
-                with anyio.CancelScope(deadline=self._clock.to_loop_time(self._asleep_until)):
-                    await self._has_work.wait()
+                await self._has_work.wait(self._clock.to_loop_time(self._asleep_until))
 
     async def _write(self) -> None:
         self.catch_up()
@@ -303,7 +302,7 @@ class Driver(ABC, Generic[S]):
         self._empty_outbox()
         if self._must_watch_ownership():
             self._schedule_work(self._now())
-        self._changed.set()
+        self._changed.notify()
 
     def _empty_outbox(self) -> None:
         while self._outbox and (effects := self._outbox[0]).needs <= self._last_stored:
@@ -320,24 +319,19 @@ class Driver(ABC, Generic[S]):
         except Exception as error:
             self.fail(error)
         self._abort(SessionClosed("the session was closed before the turn ended"))
-        self._changed.set()
+        self._changed.notify()
 
     async def _flush(self) -> None:
         self.catch_up()
         if self.state.seq <= self._last_stored:
             return await anyio.lowlevel.checkpoint()
         self._write_by = -math.inf
-        self._has_work.set()
+        self._has_work.notify()
         return await self._wait_until_stored(self.state.seq)
 
     async def _wait_until_stored(self, seq: int) -> None:
         while self._last_stored < seq and not self._failure:
-            await self._wait_for_change()
-
-    async def _wait_for_change(self) -> None:
-        if self._changed.is_set():
-            self._changed = anyio.Event()
-        await self._changed.wait()
+            await self._changed.wait()
 
 
 def _first_error(error: BaseException) -> BaseException:

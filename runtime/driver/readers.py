@@ -18,6 +18,7 @@ from turnfold.engine.updates import (
     TurnFinished,
     Update,
 )
+from turnfold.transports.wakeups import new_wakeup
 
 MAX_BACKLOG = 32_768
 """How many updates may wait for a slow reader before its deltas are joined."""
@@ -40,7 +41,7 @@ class Reader:
         self._queued = queued  # the number of its input, while that waits behind someone else's
         self._keep_updates = keep_updates
         self._limit = MAX_BACKLOG
-        self._changed, self._ended = anyio.Event(), anyio.Event()
+        self._changed, self._ended = new_wakeup(), anyio.Event()
 
     @classmethod
     def of_past(cls, reply: Reply) -> "Reader":
@@ -67,22 +68,21 @@ class Reader:
             self.backlog = deque(_join_deltas(self.backlog))
             self._limit = max(MAX_BACKLOG, 2 * len(self.backlog))
         if self.backlog:
-            self._changed.set()
+            self._changed.notify()
 
     def end(self, outcome: Outcome) -> None:
         """Ends the reader with `outcome`, unless it has ended already."""
         if self.outcome is None:
             self.outcome = outcome
-        self._changed.set()
+        self._changed.notify()
         self._ended.set()
 
     async def wait(self) -> None:
         """Waits for an update or the outcome."""
-        # Under asyncio, anyio cannot cancel a task that a busy stream always wakes first.
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        if not self.backlog and self.outcome is None and self._changed.is_set():
-            self._changed = type(self._changed)()  # `anyio.Event()` would look for the loop again
-        await self._changed.wait()
+        if self.backlog or self.outcome is not None:
+            await anyio.lowlevel.checkpoint()
+        else:
+            await self._changed.wait()
 
     async def wait_for_outcome(self) -> Outcome:
         """Waits until the reader has ended."""

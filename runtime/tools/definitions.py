@@ -1,7 +1,7 @@
 """Tools: the host's functions, and how the model sees them."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypedDict, Unpack, overload
 
 from attrs import evolve, field, frozen
@@ -51,6 +51,10 @@ class Tool:
         if instance is None or self.function is None:
             return self
         return evolve(self, function=self.function.__get__(instance, owner))
+
+    @cached_property
+    def _prepared(self) -> "PreparedTool":
+        return _prepare(self)
 
 
 @frozen
@@ -157,6 +161,11 @@ def external_tool(
 def prepare(given: Tool | Function) -> PreparedTool:
     """Works out a tool's schema, and how to call it."""
     tool_ = given if isinstance(given, Tool) else tool(given)
+    # A signature is read once for all sessions. A schema that the host gave may have changed.
+    return tool_._prepared if tool_.parameters is None else _prepare(tool_)
+
+
+def _prepare(tool_: Tool) -> PreparedTool:
     positional: tuple[str, ...]
     if tool_.parameters is not None:
         schema = plain(dict(tool_.parameters), f"the schema of tool {tool_.name!r}")

@@ -7,6 +7,8 @@ from functools import partial
 import anyio.to_thread
 import sniffio
 
+from turnfold.transports.wakeups import AsyncioWakeup
+
 
 async def connect(host: str, port: int) -> socket.socket:
     """Connects to the first of a host's addresses that answers."""
@@ -32,7 +34,7 @@ class SelectorReader:
         self._source = source
         self._size = size
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._waiter: asyncio.Future[None] | None = None
+        self._has_read = AsyncioWakeup()
         self.pending: bytes | OSError | None = None
         """What was read for a task that has yet to resume, or was cancelled."""
         # Windows' loop has no `add_reader`, and uvloop forgets a reader whose socket is reset.
@@ -47,8 +49,7 @@ class SelectorReader:
                 self.unregister()
                 loop.add_reader(self._source.fileno(), self._on_readable)
                 self._loop = loop
-            self._waiter = loop.create_future()
-            await self._waiter
+            await self._has_read.wait()
         outcome, self.pending = self.pending, None
         if isinstance(outcome, OSError):
             raise outcome
@@ -61,7 +62,7 @@ class SelectorReader:
             self._loop = None
 
     def _on_readable(self) -> None:
-        if self._waiter is None or self._waiter.done():
+        if not self._has_read.is_awaited:
             return self.unregister()
         try:
             self.pending = self._source.recv(self._size)
@@ -69,4 +70,4 @@ class SelectorReader:
             return None
         except OSError as error:
             self.pending = error
-        return self._waiter.set_result(None)
+        return self._has_read.notify()

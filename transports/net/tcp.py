@@ -36,18 +36,17 @@ class TcpStream(ByteStream):
         self._socket = connected
         self._unsent = bytearray()
         self._draining = anyio.Lock(fast_acquire=True)
-        self._activity = anyio.Event()
+        self._activity: anyio.Event | None = None
         self._waiters = 0
         self._closed = False
         self._reader = SelectorReader(connected, _READ_SIZE)
 
     async def receive(self, max_bytes: int = _READ_SIZE) -> bytes:
         """Waits for some bytes. Every caller takes what comes, so `max_bytes` goes unused."""
-        await anyio.lowlevel.checkpoint_if_cancelled()
         read = self._reader.read if self._reader.is_supported else self._read_when_ready
         if not (data := await self._wait(read)):
             raise anyio.EndOfStream
-        self._activity.set()
+        self._note_activity()
         return data
 
     async def send(self, item: bytes) -> None:
@@ -63,7 +62,7 @@ class TcpStream(ByteStream):
             with suppress(anyio.ClosedResourceError):
                 while self._unsent:
                     await self._wait(partial(anyio.wait_writable, self._socket))
-                    self._activity.set()  # room appears only when the peer takes bytes
+                    self._note_activity()  # room appears only when the peer takes bytes
                     self._flush()
 
     def next_activity(self) -> anyio.Event:
@@ -99,6 +98,11 @@ class TcpStream(ByteStream):
         await self.drain()
         self._socket.shutdown(socket.SHUT_WR)
 
+    def _note_activity(self) -> None:
+        if self._activity:
+            self._activity.set()
+            self._activity = None
+
     def _flush(self) -> None:
         try:
             while self._unsent:
@@ -109,6 +113,7 @@ class TcpStream(ByteStream):
             self._unsent.clear()
 
     async def _read_when_ready(self) -> bytes:
+        await anyio.lowlevel.checkpoint_if_cancelled()  # a busy socket would outrun it on uvloop
         while True:
             await anyio.wait_readable(self._socket)
             with suppress(BlockingIOError):

@@ -19,9 +19,10 @@ _ESCAPE_OR_BACKSLASHES = re.compile(rf"{_ESCAPE.pattern}|\\+")
 
 def normalize(text: str) -> str:
     """Returns the text in lower case, with its escapes decoded and with no backslashes."""
-    if "\\" in text or "%" in text or "&" in text:
-        text = _ESCAPE.sub(_unescape, text).replace("\\", "")
-    return text.replace("\u0130", "i").lower()  # the one letter that lower() would make two
+    if "%" in text or "&" in text or ("\\" in text and ("\\u00" in text or "\\x" in text)):
+        text = _ESCAPE.sub(_unescape, text)
+    # U+0130 is the one letter that lower() would make two.
+    return text.replace("\\", "").replace("\u0130", "i").lower()
 
 
 def origins(text: str) -> Callable[[int], int]:
