@@ -56,6 +56,8 @@ class Peer(asyncio.BufferedProtocol):
                 b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
                 b"Sec-WebSocket-Accept: %s\r\n\r\n" % accept_key(key).encode()
             )
+        elif first.startswith("GET"):  # a proxy asks which models there are
+            self.socket.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
         else:
             body = bytes(self.unread[start:end])
             streamed = b'"stream":true' in body[:16_000] + body[-16_000:]
