@@ -97,20 +97,48 @@ def current_turn(log: Outline, waiting: Sequence[Mail], *, due: bool) -> "Watche
     """
     state = log.state
     is_under_way = due or state.turn.status in ("running", "paused")
-    begins_one = any(mail.kind == "input" and not receipt(state, mail.key) for mail in waiting)
-    if not state.turn.number or (begins_one and not is_under_way):
+    if not state.turn.number or (_begins_turn(state, waiting) and not is_under_way):
         return Watcher(end_of(state))
-    goes_on = begins_one or any(mail.kind != "input" for mail in waiting)
+    return Watcher(log.turn_start, _over_by(log, waiting)) if log.turn_start else None
+
+
+def turn_of(key: str, waiting: Sequence[Mail], log: Iterable[Event], state: State) -> "Watcher":
+    """Returns a watcher of the turn that answers the input with this key, which `state` lacks."""
+    before, is_found = end_of(state), False
+
+    def noted() -> Iterator[Event]:
+        nonlocal before, is_found
+        for event in log:
+            is_found |= isinstance(event, InputAdded) and event.key == key
+            if not is_found:
+                before = Position(getattr(event, "seed", before.writer), event.seq)
+            yield event
+
+    over_by = _over_by(outline(noted(), Outline(state)), waiting)
+    return Watcher(before, over_by, key)
+
+
+def _begins_turn(state: State, waiting: Sequence[Mail]) -> bool:
+    return any(mail.kind == "input" and not receipt(state, mail.key) for mail in waiting)
+
+
+def _over_by(log: Outline, waiting: Sequence[Mail]) -> int:
+    """Returns the event number up to which the session has got past every pause and failure."""
+    state = log.state
+    goes_on = _begins_turn(state, waiting) or any(mail.kind != "input" for mail in waiting)
     has_ended = state.turn.status in ("paused", "failed") and not goes_on
-    over_by = log.ended - 1 if has_ended else state.seq
-    return Watcher(log.turn_start, over_by) if log.turn_start else None
+    return log.ended - 1 if has_ended else state.seq
 
 
 class Watcher:
     """Turns a log into the updates that follow a position."""
 
-    def __init__(self, position: Position, over_by: int = 0) -> None:
-        """Up to event number `over_by`, a pause or a failure is not told: the turn has gone on."""
+    def __init__(self, position: Position, over_by: int = 0, key: str | None = None) -> None:
+        """Up to event number `over_by`, a pause or a failure is not told: the turn has gone on.
+
+        With a `key`, nothing is told until the input of that key has its place in the history.
+        """
+        self._key = key
         self.position = position
         self.state = State()
         self._over_by = over_by
@@ -147,7 +175,21 @@ class Watcher:
         """Yields the updates of these events that are new, each with the cursor after it."""
         waiting, self._waiting = self._waiting, []
         for event in (*waiting, *log):
-            yield from self._of_event(event)
+            key = self._key
+            yield from self._of_event(event) if key is None else self._until_placed(event, key)
+
+    def _until_placed(self, event: Event, key: str) -> Iterator[tuple[str, Update]]:
+        """Passes over an event, unless it ends the turn behind which the input waits."""
+        updates = [update for update, _ in self._updates(event) if self._is_news(event, update)]
+        if (found := receipt(self.state, key)) is None:
+            return
+        endings = [each for each in updates if found.outcome and isinstance(each, TurnFinished)]
+        if endings or all(entry.ticket != found.ticket for entry in self.state.conversation.inbox):
+            self._key, self._text, self.position = None, [], end_of(self.state)
+            yield from ((str(self.position), ending) for ending in endings)
+
+    def _is_news(self, event: Event, update: Update) -> bool:
+        return event.seq > self._over_by or not _is_halt(update)
 
     def _of_event(self, event: Event) -> Iterator[tuple[str, Update]]:
         before, position = self.state, self.position
@@ -170,7 +212,7 @@ class Watcher:
                 if not (self.position.shown or self.position.reasoned):
                     continue
                 update = Discard(self._shown())
-            if not (event.seq <= self._over_by and _is_halt(update)):
+            if self._is_news(event, update):
                 yield self._move(event, number + 1, update)
 
     def _updates(self, event: Event) -> Iterator[tuple[Update, str]]:

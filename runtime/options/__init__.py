@@ -76,7 +76,7 @@ class Setup:
 
     def parse_reply(self, text: str) -> Any:
         """Returns a reply as the output type, if there is one. Raises `ValueError` for a misfit."""
-        return self.output and self.output.parse(with_maps(unfenced(text)))
+        return self.output and self.output.parse(with_maps(unfenced(text), self.output.schema))
 
     def secrets_for(self, target: int) -> tuple[Secret, ...]:
         """Returns the secrets in the request fields of one provider, numbered as in `Dialing`."""

@@ -15,6 +15,7 @@ from turnfold.engine.errors import TranscriptError, UsageError
 from turnfold.engine.events import Event, Forked
 from turnfold.engine.history.items import Item
 from turnfold.engine.log.codec import encode
+from turnfold.engine.policy.context import server_summaries
 from turnfold.engine.reducer import fold
 from turnfold.engine.settings import DialectName, Settings
 from turnfold.engine.state import State
@@ -82,7 +83,8 @@ def export(
     messages, own = _whole_history(state), state.history_dialect
     if dialect is None:
         return messages
-    moved = translate(messages, dialect, own)
+    whole = messages if dialect == own else server_summaries.spelled_out(state, messages, own)
+    moved = translate(whole, dialect, own)
     if on_change:
         for change in moved.changes:
             on_change(change)

@@ -6,11 +6,10 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import anyio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from turnfold.engine.errors import SessionBusy, SessionNotFound, TurnfoldError, UsageError
 from turnfold.engine.policy.input import UserInput, fingerprint
-from turnfold.engine.policy.outcomes import receipt
 from turnfold.engine.serving.mail import Mail, event_for, input_mail
 from turnfold.engine.serving.watching import Position
 from turnfold.engine.updates import Reply
@@ -27,6 +26,7 @@ from turnfold.service.listing import (
 )
 from turnfold.service.runs import Options, keywords_for
 from turnfold.service.states import States
+from turnfold.service.tickets import Ticket, not_found, receipt_for
 from turnfold.service.watching import Watch
 from turnfold.session import to_reply
 from turnfold.stores.names import key_of
@@ -47,16 +47,6 @@ class SessionSetAside(TurnfoldError):
             f"Session {self.session!r:.80} is set aside: {self.reason}. "
             "resume() tries it again, and stop() ends its turn."
         )
-
-
-@frozen
-class Ticket:
-    """Names an input that was submitted. Any process can make one of the session and the key."""
-
-    session: str
-    key: str
-    digest: str = ""
-    """A fingerprint of the input, which shows if its key had been used for another."""
 
 
 class Service:
@@ -101,18 +91,11 @@ class Service:
                 # What was asked before this call, such as an approval, comes before its answer.
                 posted = tail.posted if posted is None else posted
                 is_settled = tail.applied >= posted
-                found = receipt(state, ticket.key)
-                if found and ticket.digest not in ("", found.ticket.digest):
-                    raise UsageError(f"key {ticket.key!r} was used for different input")
+                found = await receipt_for(self._hub, ticket, state, tail, is_settled=is_settled)
                 if found and found.outcome and (found.final or is_settled):
                     break
-                if not tail.exists:
-                    raise _not_found(session)
                 if tail.reason:
                     raise SessionSetAside(session, tail.reason)
-                if is_settled and not found:
-                    why = await self._hub.call(self._hub.mailbox.refusal, session, ticket.key)
-                    raise UsageError(why or f"the session has no input with key {ticket.key!r}")
         setup = Setup(state.settings)
         if state.settings.output_schema and self._options is not None:
             kind = (await keywords_for(self._hub, self._options, session)).get("output")
@@ -120,16 +103,21 @@ class Service:
         return to_reply(found.outcome, setup)
 
     @asynccontextmanager
-    async def watch(self, session: str, *, after: str | None = None) -> AsyncIterator[Watch]:
+    async def watch(
+        self, session: str | Ticket, *, after: str | None = None
+    ) -> AsyncIterator[Watch]:
         """Gives a session's updates, each with a cursor, until the block ends.
 
-        They begin `after` a cursor, or else with the current turn: the one that is under way or
+        They begin `after` a cursor. With none, those of a ticket begin where its input enters the
+        history, and those of a session's id with the current turn: the one that is under way or
         waits for a worker, or else the last. Leaving the block does nothing to the turn.
         """
         position = None if after is None else Position.parse(after)
-        with self._hub.listening(key_of(session)) as bell:
-            watch = Watch(self._hub, session, bell)
-            await watch.start(position)
+        ticket = session if isinstance(session, Ticket) else None
+        name = session.session if isinstance(session, Ticket) else session
+        with self._hub.listening(key_of(name)) as bell:
+            watch = Watch(self._hub, name, bell)
+            await watch.start(position or ticket)
             yield watch
 
     async def stop(self, session: str) -> None:
@@ -207,7 +195,7 @@ class Service:
     async def set_metadata(self, session: str, metadata: Mapping[str, Any]) -> None:
         """Sets these names of a session's metadata, and leaves the others."""
         if not await self._hub.call(self._hub.index.label, session, checked_metadata(metadata)):
-            raise _not_found(session)
+            raise not_found(session)
 
     async def _page(self, wanted: Filter, limit: int) -> Page:
         def read() -> Page:
@@ -223,7 +211,7 @@ class Service:
         with self._states.following(session) as follower:
             state, tail = await follower.next()
         if not tail.exists:
-            raise _not_found(session)
+            raise not_found(session)
         event_for(state, mail)
         await self._post(session, mail)
 
@@ -241,7 +229,3 @@ class Service:
             self._hub.signal(MAIL)
         if reason:
             raise SessionSetAside(session, reason)
-
-
-def _not_found(session: str) -> SessionNotFound:
-    return SessionNotFound(f"There is no session {session!r:.80}. It may have been deleted.")

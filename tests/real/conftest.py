@@ -53,7 +53,6 @@ class Host:
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "fails_on(*prefixes, reason): we fail on these hosts")
     config.addinivalue_line("markers", "skips_on(*prefixes, reason): these hosts cannot do it")
 
 
@@ -74,7 +73,4 @@ def host(request, tmp_path):
     for mark in request.node.iter_markers("skips_on"):
         if request.param.startswith(mark.args):
             pytest.skip(f"{request.param}: {mark.kwargs['reason']}")
-    for mark in request.node.iter_markers("fails_on"):
-        if request.param.startswith(mark.args):
-            request.applymarker(pytest.mark.xfail(strict=True, **mark.kwargs))
     return Host(folder, server, route, tmp_path / "logs")

@@ -77,8 +77,12 @@ def strictest(schema: Item, rules: SchemaRules) -> Item:
         return {"schema": schema, "strict": False}
 
 
-def with_maps(reply: str) -> str:
-    """Returns a reply in which each list of entries is the map that it stands for."""
+def with_maps(reply: str, schema: Item) -> str:
+    """Returns a reply in which each list of entries that was asked for is a map again."""
+    if _ENTRIES not in reply or _names_entries(schema):
+        return reply
+    if not _names_entries(strictest(schema, ANTHROPIC)):
+        return reply
 
     def to_map(value: Item) -> Item:
         if value.keys() != {_ENTRIES}:
@@ -86,9 +90,13 @@ def with_maps(reply: str) -> str:
         return {entry["key"]: entry["value"] for entry in value[_ENTRIES]}
 
     try:
-        return json.dumps(json.loads(reply, object_hook=to_map)) if _ENTRIES in reply else reply
+        return json.dumps(json.loads(reply, object_hook=to_map))
     except (LookupError, RecursionError, TypeError, ValueError):
         return reply  # validation will say what is wrong with it
+
+
+def _names_entries(schema: Item) -> bool:
+    return f'"{_ENTRIES}"' in json.dumps(schema)
 
 
 class _Rewriter:
@@ -96,6 +104,7 @@ class _Rewriter:
 
     def __init__(self, root: Item, rules: SchemaRules) -> None:
         self._root, self._rules = root, rules
+        self._lists_maps = rules.lists_maps and not _names_entries(root)
         self._names: dict[str, str] = {}  # by reference
         self._definitions: dict[str, Item | None] = {}  # by name; None while it is being rewritten
 
@@ -167,7 +176,7 @@ class _Rewriter:
         return self._described(node, shape)
 
     def _object(self, node: Item, place: str) -> Item:
-        if self._rules.lists_maps and (listed := _as_entries(node)):
+        if self._lists_maps and (listed := _as_entries(node)):
             node = listed
         properties = node.get("properties", {})
         has_others = node.get("additionalProperties", "properties" not in node) is not False

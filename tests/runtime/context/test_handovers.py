@@ -160,6 +160,19 @@ def test_what_a_servers_compaction_stands_for_reaches_the_fallback(other):
     laws.pruning_keeps_the_state_and_the_timeline(chain.log)
 
 
+def test_what_a_servers_compaction_stands_for_is_exported_to_another_dialect():
+    provider = SimulatedProvider([Say("One."), Answer(Compact(), Say("Two."))])
+
+    async def act(session):
+        await session.send("First")
+        await session.send("Second")
+
+    _, log = converse(provider.transport(), act)
+    said = [message["content"] for message in replay.export(log, "chat")]
+    assert said == ["First", "One.", "Second", "Two."]
+    assert replay.export(log, "responses")[0]["type"] == "compaction"
+
+
 @pytest.mark.unverified
 def test_only_so_much_is_kept_behind_a_servers_compaction(monkeypatch):
     monkeypatch.setattr(server_summaries, "MAX_COVERED", 1000)

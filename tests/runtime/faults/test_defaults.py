@@ -299,3 +299,21 @@ def test_a_toolsets_call_waits_for_the_host_even_if_a_function_has_its_name(impo
     _, bodies, _ = talk("anthropic", script, act=act, history=history if imported else None)
     [result] = bodies[-1]["messages"][-1]["content"]
     assert (result["content"], result["toolset_name"]) == ("a picture", "computer")
+
+
+@dataclass
+class Atlas:
+    map_entries: list[str]
+    pages: dict[str, int]
+
+
+@pytest.mark.parametrize(
+    ("kind", "written"),
+    [
+        (Atlas, {"map_entries": ["Ely"], "pages": {"map_entries": 1}}),
+        (Tally, {"votes": {"a": {"map_entries": [{"key": "k", "value": 1}]}}}),
+    ],
+)
+def test_a_list_of_entries_that_was_not_asked_for_stays_as_it_is(kind, written):
+    reply, [body], _ = talk("anthropic", [Say(json.dumps(written))], output=kind)
+    assert (reply.output, "output_config" in body) == (kind(**written), False)

@@ -9,6 +9,7 @@ from support.service import Screen, events, options, sql
 from turnfold import (
     CallFinished,
     Discard,
+    SessionNotFound,
     TextDelta,
     TurnFinished,
     UsageError,
@@ -17,7 +18,7 @@ from turnfold import (
     tool,
 )
 from turnfold.engine.events import RequestSent
-from turnfold.service import open_service
+from turnfold.service import Ticket, open_service
 from turnfold.stores import open_store
 from turnfold.testing import Answer, Call, Drop, Hold, Say, SimulatedProvider
 
@@ -183,3 +184,88 @@ async def test_a_foreign_cursor_is_refused(place):
         for cursor in ("", "1", "x.1.1.1.1", 5, "1.4.0.0.0", "1." + "9" * 5000):
             with pytest.raises(UsageError, match="cursor"):
                 await watched(service, cursor)
+
+
+async def first_outcome(service, ticket):
+    """Returns the text that a ticket's watcher is shown, its first outcome and the first cursor."""
+    text, cursors = "", []
+    async with service.watch(ticket) as updates:
+        async for cursor, update in updates:
+            cursors.append(cursor)
+            if isinstance(update, TextDelta):
+                text += update.text
+            elif isinstance(update, TurnFinished):
+                break
+    return text, update.outcome, cursors[0]
+
+
+async def test_a_ticket_is_shown_its_own_answer_during_another_and_long_after(place):
+    hold, seen = Hold("text"), {}
+    provider = SimulatedProvider(lambda asked: Say(f"On {asked.user_texts[-1]}"), faults=[hold])
+
+    async def watch(ticket):
+        text, outcome, _ = await first_outcome(service, ticket)
+        seen[ticket.key] = text, outcome.text
+
+    expected = {key: (f"On {key}", f"On {key}") for key in ("one", "two")}
+    async with open_service(place, options(provider)) as service:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(watch, await service.submit("s", "one", key="one"))
+            await hold.wait()
+            tasks.start_soon(watch, await service.submit("s", "two", key="two"))
+            await anyio.wait_all_tasks_blocked()
+            hold.release()
+        assert seen == expected
+    for prunes in (False, True):
+        if prunes:
+            list(replay.prune(place))
+        async with open_service(place) as service:
+            for key in expected:
+                await watch(Ticket("s", key))
+            assert seen == expected
+            *_, cursor = await first_outcome(service, Ticket("s", "two"))
+            async with service.watch(Ticket("s", "two"), after=cursor) as updates:
+                async for _, update in updates:
+                    if isinstance(update, TurnFinished):
+                        break
+            assert update.outcome.text == "On two"
+
+
+@one_loop
+async def test_a_ticket_is_told_of_a_pause_only_while_it_lasts(place):
+    provider = SimulatedProvider([Call("look"), Say("Fine.")])
+    guarded = [tool(look, needs_approval=True)]
+    async with open_service(place, options(provider, tools=guarded)) as service:
+        ticket = await service.submit("s", "Go")
+        for _ in range(2):
+            _, paused, _ = await first_outcome(service, ticket)
+            assert paused.status == "paused"
+        await service.approve("s", paused.pending[0].key)
+        for _ in range(2):
+            text, reply, _ = await first_outcome(service, ticket)
+            assert (text, reply.status) == ("Fine.", "completed")
+
+
+@one_loop
+async def test_a_ticket_that_waits_behind_a_stopped_turn_is_told_so(place):
+    hold = Hold("text")
+    async with open_service(place, options(SimulatedProvider(faults=[hold]))) as service:
+        await service.submit("s", "one")
+        await hold.wait()
+        ticket = await service.submit("s", "two")
+        await service.stop("s")
+        text, outcome, _ = await first_outcome(service, ticket)
+        assert (text, outcome) == ("", await service.reply(ticket))
+        assert outcome.status == "stopped"
+
+
+@one_loop
+async def test_a_ticket_for_no_input_is_refused(place):
+    async with open_service(place, options(SimulatedProvider())) as service:
+        with pytest.raises(SessionNotFound):
+            await first_outcome(service, Ticket("s", "k"))
+        await service.reply(await service.submit("s", "one", key="k"))
+        with pytest.raises(UsageError, match="no input with key 'other'"):
+            await first_outcome(service, Ticket("s", "other"))
+        with pytest.raises(UsageError, match="used for different input"):
+            await first_outcome(service, await service.submit("s", "two", key="k"))
