@@ -1,4 +1,4 @@
-"""Undoes what hosts repeat within one response: a call, or the text of its arguments."""
+"""Undoes what hosts repeat within one response: an item, a call, or the text of its arguments."""
 
 import json
 from collections.abc import Callable, Hashable, Sequence
@@ -9,6 +9,20 @@ from turnfold.engine.history.jsontext import parse
 from turnfold.engine.results import ToolCall
 
 _decode = json.JSONDecoder().raw_decode
+
+
+def without_copies(items: list[Item]) -> list[Item]:
+    """Returns the items without those that are exactly the last earlier one of the same id."""
+    latest: dict[str, Item] = {}
+    kept = []
+    for item in items:
+        name = item.get("id")
+        if name and isinstance(name, str):
+            if latest.get(name) == item:
+                continue
+            latest[name] = item
+        kept.append(item)
+    return kept
 
 
 def distinct(entries: list[Item], call_in: Callable[[Item], ToolCall | None]) -> list[Item]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from turnfold.engine.dialects.reading.endings import failure_in, outcome
 from turnfold.engine.dialects.reading.errors import error_in
-from turnfold.engine.dialects.reading.repeats import distinct
+from turnfold.engine.dialects.reading.repeats import distinct, without_copies
 from turnfold.engine.dialects.reading.signals import (
     Assembled,
     Begun,
@@ -87,7 +87,7 @@ def read(frame: str) -> Sequence[Signal]:
 def assemble(kept: Iterable[Item], last: Item, streamed: str) -> Assembled:
     """Takes the last frame's output, or the streamed items from hosts that leave it empty."""
     response = last["response"]
-    items = expect(response.get("output") or _streamed_items(kept), list)
+    items = without_copies(expect(response.get("output") or _streamed_items(kept), list))
     first_call = next((n for n, item in enumerate(items) if "call_id" in item), len(items))
     makes_calls = first_call < len(items)
     if streamed and not _text(_parts(items)):  # some hosts leave it out of their items

@@ -14,6 +14,7 @@ from turnfold.engine import events
 from turnfold.testing import (
     Answer,
     Call,
+    Drop,
     Endless,
     EndWith,
     Error,
@@ -57,6 +58,20 @@ def on_mock_clock(route, *faults, **options):
 async def test_repeated_call_is_one_call(how, route):
     trial, reply = await run(route, rules=[Rule(Repeat(how))])
     trial.assert_whole(reply)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+async def test_reasoning_that_is_repeated_with_its_call_is_not_refused_later(route):
+    ran = []
+
+    async def note(n: int):
+        ran.append(n)
+
+    calls = Answer(Call("note", {"n": 1}, reasoning="First this."), Call("note", {"n": 2}))
+    with SimulatedProvider([calls, Say("Noted.")], faults=[Repeat("item"), Drop()]) as provider:
+        async with Trial(provider, route).open(tools=[note]) as session:
+            assert (await session.send("Go")).text == "Noted."
+    assert (ran, provider.rejections) == ([1, 2], [])
 
 
 @pytest.mark.parametrize("route", ROUTES)
