@@ -187,8 +187,11 @@ class Responses(Dialect):
     def pieces(self, items: Sequence[Item], position: int) -> Iterator[Piece]:
         item, kind = items[position], items[position].get("type")
         if kind == "reasoning":
-            # The server refuses the ids of items whose reasoning is gone.
-            run = takewhile(lambda n: from_model(items[n]), range(position + 1, len(items)))
+            # The server refuses the ids of items whose reasoning is gone. The next has its own.
+            run = takewhile(
+                lambda n: from_model(items[n]) and items[n].get("type") != "reasoning",
+                range(position + 1, len(items)),
+            )
             ids = tuple(
                 (n, "id") for n in run if needs_reasoning(items[n]) and can_lose_id(items[n])
             )

@@ -60,6 +60,18 @@ def test_two_guilty_results(dialect):
     assert (ends, kept(last)) == ([(True, 2)], [2])
 
 
+@pytest.mark.parametrize(("guilty", "innocent"), [("Hm.", "Aha."), ("Aha.", "Hm.")])
+def test_one_of_two_thoughts_in_a_response(dialect, guilty, innocent):
+    if dialect == "chat":
+        pytest.skip("a Chat message has only one thought")
+    both = Answer(Say("Let me see.", reasoning="Hm."), Call("step", {"n": 1}, reasoning="Aha."))
+    rule = Rule(both, when=lambda request: len(request.history) == 1)
+    ends, last = talk(dialect, [holding(NO, guilty), rule], "Work")
+    assert (ends[0][0], kept(last), last.holds("Let me see.")) == (True, [1], True)
+    if dialect == "responses":  # where each is an item of its own
+        assert (ends[0][1], last.holds(innocent)) == (1, True)
+
+
 def test_an_old_item_that_the_error_points_at_and_a_new_one(dialect):
     def refusal(request):
         if request.holds("did 2"):
