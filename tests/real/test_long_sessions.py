@@ -29,10 +29,10 @@ async def test_a_conversation_passes_the_window_and_goes_on(host, known):
             assert (await session.send(NOTE.format(n=number))).text
     async with host.open(8, context_window=known) as session:
         assert "Paris" in (await session.send("What is the capital of France?")).text
-        learnt = session.state.conversation.window
     assert logged(host, events.Summarised)
-    remedies = [event.remedy for event in logged(host, events.AttemptFailed)]
-    assert (remedies, learnt) == (([], None) if known else (["compact"], WINDOW))
+    # A busy server may close a kept connection just as it is used again, which costs a retry.
+    failed = [e for e in logged(host, events.AttemptFailed) if e.failure.kind != "connection"]
+    assert [(e.remedy, e.window) for e in failed] == ([] if known else [("compact", WINDOW)])
 
 
 @pytest.mark.parametrize("host", ["llama.cpp-responses", "ollama-responses"], indirect=True)
