@@ -21,9 +21,11 @@ from difflib import unified_diff
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import click
 import pytest
+from _pytest.runner import runtestprotocol
 from mutmut.mutation.file_mutation import mutate_file_contents
 from mutmut.mutation.trampoline import set_mutant_under_test
 from mutmut.state import state as mutmut_state
@@ -57,9 +59,9 @@ def _stage(folder: Path) -> None:
     (folder / "setup.cfg").write_text("[mutmut]\nsource_paths = turnfold\n")
 
 
-def _mutated(path: Path, earlier: Record | None) -> Record:
+def _mutated(path: Path, earlier: Record | None, every: int) -> Record:
     source = Path("original", *path.parts[1:]).read_text()
-    if earlier and earlier["source"] == source:
+    if earlier and (earlier["source"], earlier["every"]) == (source, every):
         return earlier
     made = mutate_file_contents(str(path), source)
     target = "turnfold" / path
@@ -75,8 +77,9 @@ def _mutated(path: Path, earlier: Record | None) -> Record:
         diff = list(unified_diff(body(name.rpartition("_")[0] + "_orig"), body(name), n=0))
         return "\n".join(line for line in diff[2:] if not line.startswith("@@"))
 
-    alive = {name: change(name) for name in made.mutant_names}
-    return {"source": source, "total": len(alive), "alive": alive}
+    sample = (name for name in made.mutant_names if not crc32(f"{path} {name}".encode()) % every)
+    alive = {name: change(name) for name in sample}
+    return {"source": source, "every": every, "total": len(alive), "alive": alive}
 
 
 def _is_property(test: pytest.Item) -> bool:
@@ -84,14 +87,7 @@ def _is_property(test: pytest.Item) -> bool:
 
 
 def _passes(test: pytest.Item) -> bool:
-    try:
-        test.ihook.pytest_runtest_setup(item=test)
-        test.runtest()
-    except (Exception, BaseExceptionGroup, pytest.fail.Exception, pytest.skip.Exception):
-        return False
-    finally:
-        test.ihook.pytest_runtest_teardown(item=test, nextitem=None)
-    return True
+    return all(report.passed for report in runtestprotocol(test, log=False))
 
 
 class _Trial:
@@ -166,13 +162,14 @@ def _row(name: str, killed: int, total: int) -> str:
 
 @click.command()
 @click.argument("patterns", nargs=-1)
+@click.option("--every", default=1, type=click.IntRange(1), help="Try one mutant in so many.")
 @click.option("--show", is_flag=True, help="Print the change that each survivor makes.")
 @click.option(
     "--keep",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     help="Work in this folder. A later run there tries only survivors and changed files.",
 )
-def main(patterns: tuple[str, ...], show: bool, keep: Path | None) -> None:
+def main(patterns: tuple[str, ...], every: int, show: bool, keep: Path | None) -> None:
     """Count the mutants that the tests kill, in all of engine/ or in the files that match.
 
     A mutant that no test reaches survives. The exit status is 1 if under 90% are killed.
@@ -182,7 +179,7 @@ def main(patterns: tuple[str, ...], show: bool, keep: Path | None) -> None:
         folder = keep or Path(temporary)
         _stage(folder)
         with chdir(folder):
-            records = _run(patterns or ("*",))
+            records = _run(patterns or ("*",), every)
     for path, record in records.items() if show else ():
         for name, change in record["alive"].items():
             click.echo(f"\n{path} {name}\n{change}")
@@ -192,11 +189,11 @@ def main(patterns: tuple[str, ...], show: bool, keep: Path | None) -> None:
     sys.exit(killed < _GOAL * total)
 
 
-def _run(patterns: tuple[str, ...]) -> dict[str, Record]:
+def _run(patterns: tuple[str, ...], every: int) -> dict[str, Record]:
     saved = Path("mutants.json")
     earlier = json.loads(saved.read_text()) if saved.exists() else {}
     paths = sorted(Path("engine", *path.parts[1:]) for path in Path("original").rglob("*.py"))
-    records = {str(path): _mutated(path, earlier.get(str(path))) for path in paths}
+    records = {str(path): _mutated(path, earlier.get(str(path)), every) for path in paths}
     saved.write_text(json.dumps(records))
     chosen = {
         path: record
@@ -208,6 +205,7 @@ def _run(patterns: tuple[str, ...]) -> dict[str, Record]:
     sys.path[:0] = [str(Path.cwd()), str(Path("tests").resolve())]
     options = "-qq -s --import-mode=importlib --assert=plain --noconftest --disable-plugin-autoload"
     options += " -p no:logging -p no:unraisableexception -p no:threadexception --disable-warnings"
+    options += " -p pytest_trio.plugin --tb=no"
     if pytest.main([*options.split(), *_TESTS], plugins=[_Trial(chosen)]):
         raise click.ClickException("pytest could not run the tests")
     saved.write_text(json.dumps(records))
