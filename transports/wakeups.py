@@ -1,6 +1,6 @@
 """Lets tasks sleep until something changes.
 
-Every delta wakes two tasks. With anyio's events, single deltas would take 15% more CPU.
+Every delta wakes two tasks. With anyio's events, single deltas take a tenth more CPU.
 """
 
 import asyncio
