@@ -27,9 +27,14 @@ def parse(text: str, max_depth: int = MAX_DEPTH) -> Any:
         raise ValueError(_TOO_DEEP) from None
     if end != len(text):
         raise json.JSONDecodeError("Extra data", text, end)
-    if end > 2 * max_depth and text.count("{") + text.count("[") > max_depth:
+    if end > 2 * max_depth and may_be_too_deep(text, max_depth):
         check_depth(value, max_depth)
     return value
+
+
+def may_be_too_deep(text: str, max_depth: int = MAX_DEPTH) -> bool:
+    """Says whether a JSON text has enough brackets to pass the limit. It is quicker than a walk."""
+    return text.count("{") + text.count("[") > max_depth
 
 
 def check_depth(value: object, max_depth: int = MAX_DEPTH) -> None:

@@ -125,6 +125,11 @@ class Conversation:
     """What the server's own summary, at the start of the history, stands for."""
 
     @property
+    def covered_and_history(self) -> History:
+        """The items that the spans of `ResponseAccepted.covered` count."""
+        return self.covered.plus_texts(list(self.history.texts))
+
+    @property
     def steered(self) -> bool:
         """Whether the server may hold a steer."""
         return any(entry.with_server for entry in self.inbox)

@@ -80,8 +80,8 @@ def on_response_accepted(state: State, event: ResponseAccepted) -> State:
     history = (History() if event.replaces_history else conversation.history).plus(event.items)
     sent = len(history) - len(event.items)
     if event.replaces_history:
-        known = conversation.covered.plus_texts(list(conversation.history.texts))
-        conversation = evolve(conversation, covered=edited(known, event.covered))
+        covered = edited(conversation.covered_and_history, event.covered)
+        conversation = evolve(conversation, covered=covered)
     outdated = conversation.changed_in_flight or event.replaces_history
     conversation = evolve(
         conversation,

@@ -65,7 +65,7 @@ def next_step(state: State) -> HistoryRewritten | SummaryPlan | Failure | None:
     if prompt > 1.25 * window:  # a margin, since this is an estimate
         return _too_long(f"about {prompt:,} tokens, and the context window has {window:,}")
     # Where the provider counts more tokens than we estimate, the window holds less than it seems.
-    window = window * (overhead + sizes.tokens_in(texts)) // size
+    window = window * (overhead + sizes.history_size(state)) // size
     if (room := window - overhead) <= 0:
         return None
 
@@ -78,7 +78,7 @@ def next_step(state: State) -> HistoryRewritten | SummaryPlan | Failure | None:
     plan = None
     if short_size > _DEEP_ENOUGH * room:
         plan = _plan(state, dialect, short, [n for n in starts if n <= recent], room)
-    if plan is None and sizes.tokens_in(texts) - short_size > room / 20:
+    if plan is None and sizes.history_size(state) - short_size > room / 20:
         return HistoryRewritten(edit_between(state.history, short), "shortened")
     return plan
 

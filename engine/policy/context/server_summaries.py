@@ -17,7 +17,7 @@ def covered(state: State, preamble: Sequence[Item]) -> Edit:
     """Returns what a new summary stands for. `preamble` is what its response has before it."""
     dialect = state.settings.dialect
     items = [*spelled_out(state, list(state.history), dialect), *preamble]
-    known = state.conversation.covered.plus_texts(list(state.history.texts))
+    known = state.conversation.covered_and_history
     return edit_between(known, compaction.within(items, dialect_named(dialect), MAX_COVERED))
 
 

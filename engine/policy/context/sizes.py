@@ -25,6 +25,11 @@ def tokens_in(texts: Iterable[str]) -> int:
     return weight_of(texts) // CHARACTERS_PER_TOKEN
 
 
+def history_size(state: State) -> int:
+    """Estimates the tokens of the whole history, without reading it."""
+    return state.history.weight // CHARACTERS_PER_TOKEN
+
+
 def overhead(state: State) -> int:
     """Estimates the tokens of the instructions, the tools and the output schema."""
     return len(dump(state.settings.held)) // CHARACTERS_PER_TOKEN
@@ -40,14 +45,14 @@ def window(state: State) -> int | None:
 def is_far_below(state: State, tokens: float) -> bool:
     """Says, at no cost, whether the next request is sure to take fewer tokens than these."""
     counted, _ = state.conversation.measured or (0, 0)
-    return bool(counted) and counted + state.history.weight // CHARACTERS_PER_TOKEN < tokens
+    return bool(counted) and counted + history_size(state) < tokens
 
 
 def request_size(state: State) -> int:
     """Estimates the next request's tokens, by its length or the provider's last count if higher."""
     texts, (counted, length) = state.history.texts, state.conversation.measured or (0, 0)
     by_count = counted + tokens_in(texts.since(length)) if counted else 0
-    return max(overhead(state) + state.history.weight // CHARACTERS_PER_TOKEN, by_count)
+    return max(overhead(state) + history_size(state), by_count)
 
 
 def window_shown_by(state: State, overflow: Failure) -> int | None:

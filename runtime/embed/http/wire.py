@@ -16,7 +16,7 @@ from turnfold.engine.dialects import DIALECTS
 from turnfold.engine.embedding import Request
 from turnfold.engine.events import Form, ResponseBegan
 from turnfold.engine.history.items import History, Item
-from turnfold.engine.history.jsontext import MAX_DEPTH, check_depth, dump, parse, sendable
+from turnfold.engine.history.jsontext import check_depth, dump, may_be_too_deep, parse, sendable
 from turnfold.engine.settings import Settings
 from turnfold.transports import Endpoint
 from turnfold.transports.endpoint.address import parse_address
@@ -65,7 +65,7 @@ def _history(items: list[Item]) -> History:
     """Returns the items as a history. Raises `ValueError` if one is too deep for a log."""
     texts = list(map(sendable, items))
     for item, text in zip(items, texts, strict=True):
-        if text.count("{") + text.count("[") > MAX_DEPTH:  # to walk them all would cost a third
+        if may_be_too_deep(text):  # to walk them all would cost a third
             check_depth(item)
     return History().plus_texts(texts)
 
