@@ -47,4 +47,4 @@ def test_a_second_run_gets_the_same_answer_with_no_request(host, stream):
     first, second = asyncio.run(program()), asyncio.run(program())
     assert "7" in first
     assert (second, ran) == (first, ["pears"])
-    assert [*map(type, replay.read_log(host.store, "r"))].count(events.ResponseAccepted) == 2
+    assert [*map(type, replay.read_log(host.store, "r"))].count(events.RequestSent) == 2
